@@ -1,0 +1,1 @@
+"""Biased representations: tasks, networks, training, probes, interventions and plots."""

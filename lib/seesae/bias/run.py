@@ -1,0 +1,127 @@
+"""A trained network with its task, from the cache where possible, and what is measured on it."""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from seesae.bias.layers import collect_activations
+from seesae.bias.task import Split, Task
+from seesae.bias.training import Training, evaluate, fit
+from seesae.checks import check_device
+from seesae.lab.cache import cached
+from seesae.lab.fingerprint import code_fingerprint
+from seesae.metrics import KINDS, variance_explained
+
+LEARNED = 0.95  # the held-out accuracy at which a feature counts as learned
+LAYER = "representation"  # every network has a layer of this name: the one that is probed
+
+
+@dataclass(frozen=True)
+class Run:
+    task: Task
+    training: Training
+    network: nn.Module
+    history: pd.DataFrame
+    """Loss and accuracy on the fit split, for each evaluation and feature."""
+    checkpoints: dict[int, dict[str, Tensor]]
+
+    @property
+    def steps(self) -> int:
+        return max(self.checkpoints)
+
+    @property
+    def learned(self) -> bool:
+        """Whether every trained feature is learned. Only such networks may be compared."""
+        accuracy = self.accuracy()
+        return all(accuracy[name] >= LEARNED for name in self.training.only or accuracy)
+
+    def accuracy(self, step: int | None = None) -> dict[str, float]:
+        """On the test split, at the end or at a checkpoint."""
+        _, accuracy = evaluate(self.at(step), self.task.test)
+        return dict(zip(self.task.features, accuracy.tolist(), strict=True))
+
+    def learned_at(self, feature: str) -> float:
+        """The first evaluated step at which the feature was learned, or NaN."""
+        rows = self.history[self.history.feature == feature]
+        return float(rows.step[rows.accuracy >= LEARNED].min())
+
+    def at(self, step: int | None) -> nn.Module:
+        """The network at a checkpoint. Step 0 is the untrained one, and None the final one."""
+        if step is None:
+            return self.network
+        network = copy.deepcopy(self.network)
+        network.load_state_dict(self.checkpoints[step])
+        return network
+
+    def activations(self, split: Split, layer: str = LAYER, step: int | None = None) -> Tensor:
+        """(examples, units)"""
+        return collect_activations(self.at(step), layer, split.x).flatten(1)
+
+    def probe(
+        self,
+        layer: str = LAYER,
+        step: int | None = None,
+        *,
+        names: Sequence[str] | None = None,
+        task: Task | None = None,
+        final_scale: bool = False,
+    ) -> pd.DataFrame:
+        """A row for each feature, with the variance that it explains in each of the three kinds.
+
+        `names` picks features or parts, and `task` other data to probe on. With `final_scale`,
+        variance is a share of the total at the end of training, not of that at `step`.
+        """
+        task = task or self.task
+        rep_fit, rep_test = (self.activations(s, layer, step) for s in (task.fit, task.test))
+        reference = self.activations(task.test, layer) if final_scale else None
+        accuracy, learned = self.accuracy(step), self.learned
+        finite = rep_test.isfinite().all()  # a network that diverged is counted, not measured
+        rows = []
+        for name in names or task.features:
+            data = (rep_fit, task.fit[name], rep_test, task.test[name])
+            shares = {k: variance_explained(*data, k, reference=reference) for k in KINDS if finite}
+            row = {"feature": name, "learned": learned, "learned_at": self.learned_at(name)}
+            rows.append(row | {"accuracy": accuracy.get(name)} | shares)
+        return pd.DataFrame(rows)
+
+
+def train_network(
+    build: Callable[[Task], nn.Module],
+    task: Task,
+    seed: int,
+    training: Training | None = None,
+    device: str = "cpu",
+) -> Run:
+    """Train `build(task)`, or load the result of an identical run. The network ends on the CPU.
+
+    The cache key holds the data, the settings, the seed, the training code, and the untrained
+    network's weights, structure and outputs. So a feature or a network written in a notebook cell
+    is covered too, and editing a plot or a measure retrains nothing.
+    """
+    training, target = training or Training(), check_device(device)
+    with torch.random.fork_rng(devices=[target] if target.type == "cuda" else []):
+        torch.manual_seed(seed)
+        network = build(task)
+        behaviour = copy.deepcopy(network).train()(task.fit.x[:16]).detach()
+        modules = {type(module).__module__ for module in network.modules()}
+        key = {
+            "code": code_fingerprint({fit.__module__, *modules}),
+            "settings": (repr(training), seed, str(target), torch.get_num_threads()),
+            "network": (repr(network), _arrays(network.state_dict()), behaviour.numpy()),
+            "data": [(s.x.numpy(), _arrays(s.labels)) for s in (task.train, task.fit)],
+        }
+        result = cached(key, lambda: fit(network, task, training, seed, target))
+    checkpoints = result["checkpoints"]
+    network.load_state_dict(checkpoints[max(checkpoints)])
+    columns = ["stage", "step", "feature", "loss", "accuracy"]
+    history = pd.DataFrame(result["history"], columns=columns)
+    return Run(task, training, network.eval(), history, checkpoints)
+
+
+def _arrays(tensors: dict[str, Tensor]) -> list[tuple[str, Any]]:
+    return [(name, tensor.numpy()) for name, tensor in tensors.items()]

@@ -1,0 +1,129 @@
+"""The one training loop, for every family of networks.
+
+A network maps inputs to logits: (examples, features) for binary features, or (examples,
+features, classes) for many-valued ones.
+"""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from seesae.bias.task import Split, Task
+from seesae.checks import check_choice, check_count, check_positive
+
+OPTIMISERS = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam}
+DIVERGED = 1e4  # a held-out loss above this, or NaN, ends training: the network has not learned
+
+
+@dataclass(frozen=True)
+class Training:
+    """How to train. The defaults are ours for the MLP task: SGD with early stopping."""
+
+    optimiser: str = "sgd"
+    learning_rate: float = 0.1
+    batch_size: int = 128
+    stop_loss: float = 2e-3
+    """Stop once the mean loss of the trained features, on the fit split, is under this."""
+    max_epochs: int = 300
+    """Stop here in any case. With `first`, each of the two stages has this many."""
+    check_every: int = 64
+    """The steps between evaluations on the fit split."""
+    first: tuple[str, ...] = ()
+    """Features to train alone, until they reach `stop_loss`, before the others join."""
+    only: tuple[str, ...] = ()
+    """Train just these features. The other outputs get no gradient."""
+    checkpoints: bool = False
+    """Keep the weights of evaluations spaced about evenly on a log scale, for curves."""
+
+    def __post_init__(self) -> None:
+        check_choice("optimiser", self.optimiser, OPTIMISERS)
+        check_positive("learning_rate", self.learning_rate)
+        check_positive("stop_loss", self.stop_loss, or_zero=True)
+        for name in ("batch_size", "max_epochs", "check_every"):
+            check_count(name, getattr(self, name))
+
+
+def fit(
+    network: nn.Module, task: Task, training: Training, seed: int, device: torch.device
+) -> dict[str, Any]:
+    """Train in place. Returns plain data, which can be saved without pickle:
+
+    history      for each evaluation and feature: stage, step, feature, loss, accuracy
+    checkpoints  the weights by step, always with the first and the last
+    """
+    for name in training.first + training.only:
+        check_choice("feature", name, task.features)
+    stages = [training.first] if training.first else []
+    stages.append(training.only or tuple(task.features))
+    x, y = task.train.x.to(device), _targets(task.train).to(device)
+    batches = _batches(len(x), training.batch_size, seed, device)
+    max_steps = training.max_epochs * -(-len(x) // training.batch_size)
+    network.to(device)
+    optimiser = OPTIMISERS[training.optimiser](
+        network.parameters(), training.learning_rate, fused=True
+    )
+
+    step, history, checkpoints = 0, [], {}
+    for stage, names in enumerate(stages):
+        trained = torch.tensor([name in names for name in task.features])
+        weights, last_step = (trained / trained.sum()).to(device), step + max_steps
+        while True:
+            loss, accuracy = evaluate(network, task.fit)
+            for row in zip(task.features, loss.tolist(), accuracy.tolist(), strict=True):
+                history.append((stage, step, *row))
+            done = step == last_step or not training.stop_loss < loss[trained].mean() < DIVERGED
+            due = training.checkpoints and step >= 1.12 * max(checkpoints, default=0)
+            if step == 0 or done or due:
+                checkpoints[step] = copy.deepcopy(network).cpu().state_dict()
+            if done:
+                break
+            network.train()
+            for rows in islice(batches, min(training.check_every, last_step - step)):
+                optimiser.zero_grad()
+                (_losses(network(x[rows]), y[rows]).mean(0) @ weights).backward()
+                optimiser.step()
+                step += 1
+    network.cpu().zero_grad()
+    return {"history": history, "checkpoints": checkpoints}
+
+
+@torch.no_grad()
+def evaluate(network: nn.Module, split: Split) -> tuple[Tensor, Tensor]:
+    """Each feature's loss and accuracy: (features,) twice. Leaves the network in eval mode.
+
+    Accuracy is the mean over classes, so never predicting a rare feature scores one half.
+    """
+    device, y = next(network.eval().parameters()).device, _targets(split)
+    logits = torch.cat([network(x.to(device)) for x in split.x.split(256)]).cpu()
+    accuracy = [
+        torch.stack([right[truth == value].mean() for value in truth.unique()]).mean()
+        for truth, right in zip(y.T, (predictions(logits) == y).double().T, strict=True)
+    ]
+    return _losses(logits, y).mean(0), torch.stack(accuracy)
+
+
+def predictions(logits: Tensor) -> Tensor:
+    """The class that the logits choose: (examples, features)."""
+    return (logits > 0).long() if logits.ndim == 2 else logits.argmax(-1)
+
+
+def _losses(logits: Tensor, y: Tensor) -> Tensor:
+    if logits.ndim == 2:
+        return F.binary_cross_entropy_with_logits(logits, y.to(logits.dtype), reduction="none")
+    return F.cross_entropy(logits.mT, y, reduction="none")
+
+
+def _targets(split: Split) -> Tensor:
+    return torch.stack(list(split.labels.values()), dim=1)
+
+
+def _batches(n: int, size: int, seed: int, device: torch.device) -> Iterator[Tensor]:
+    generator = torch.Generator().manual_seed(seed)
+    while True:
+        yield from torch.randperm(n, generator=generator).to(device).split(size)

@@ -1,0 +1,1 @@
+"""Clustering points with an SAE: datasets, anchor embeddings, labels and plots."""

@@ -1,0 +1,1 @@
+"""Running notebooks, sweeps, claims and saving figures. It knows no science."""

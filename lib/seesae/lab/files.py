@@ -1,0 +1,42 @@
+"""Writing files so that a reader never finds half of one."""
+
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pandas as pd
+
+NUMBER = re.compile(r"\s*[-+][\d.,]*([eE][-+]?\d+)?\s*")
+
+
+@contextmanager
+def atomically(path: Path) -> Iterator[Path]:
+    """Yields a temporary path to write to. It becomes `path` only if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomically(path) as partial:
+        partial.write_text(text, encoding="utf-8", newline="\n")
+
+
+def write_table(path: Path, table: pd.DataFrame, float_format: str | None = "%.6g") -> None:
+    """A CSV file. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    table = table.reset_index(drop=not any(table.index.names)).rename(columns=_inert)
+    for i, dtype in enumerate(table.dtypes):
+        if not pd.api.types.is_numeric_dtype(dtype):
+            table.isetitem(i, table.iloc[:, i].map(_inert))
+    write_text(path, table.to_csv(index=False, float_format=float_format, lineterminator="\n"))
+
+
+def _inert(cell: object) -> object:
+    formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if formula and not NUMBER.fullmatch(str(cell)) else cell

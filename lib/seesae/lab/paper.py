@@ -1,0 +1,93 @@
+"""The paper: claims.csv and README.md, generated from the notebooks' folders."""
+
+import re
+from pathlib import Path
+
+import pandas as pd
+
+from seesae.lab import markdown
+from seesae.lab.claims import COLUMNS, VERDICTS, describe_interval
+from seesae.lab.files import write_table, write_text
+from seesae.lab.notebooks import all_notebooks
+
+PART_TITLES = {
+    "sae": "SAEs you can see",
+    "bias": "Biased representations",
+    "joint": "Where the two meet",
+    None: "Other notebooks",
+}
+OPENING = """\
+# SAEs you can see, and the features that networks hide
+
+We test the statements of two works, then ask what neither does:
+
+- Robert Huben, *SAEs you can See: Applying Sparse Autoencoders to Clustering* (LessWrong, 2024).
+- Lampinen, Chan and Hermann, *Learned feature representations are biased by complexity, learning
+  order, position, and more* (TMLR, 2024).
+
+This page is generated from the notebooks. [claims.csv](claims.csv) has every verdict, and beside
+each figure lie its PDF and its table."""
+HOW_TO_READ = """\
+A claim's rule names a range. The claim is **reproduced** where the whole 95% bootstrap interval
+over seeds, shown in brackets, lies inside that range, **not reproduced** where it lies outside,
+and **inconclusive** otherwise. An open question is just **measured**. The protocol is `source`
+where we follow the source's set-up, and `ours` where we had to design one. A failure under `ours`
+is no refutation of the source: it shows that the effect did not carry over to our design."""
+
+
+def write_paper(out: Path) -> None:
+    notebooks = [n for n in all_notebooks().values() if (out / n.name / "README.md").exists()]
+    claims = read_claims([out / notebook.name for notebook in notebooks])
+    blocks = [OPENING, "## What we found", *_findings(claims), HOW_TO_READ]
+    for part, title in PART_TITLES.items():
+        names = [notebook.name for notebook in notebooks if notebook.part == part]
+        blocks += [f"## {title}"] * bool(names)
+        for name in names:
+            blocks += _experiment(out / name, claims[claims.notebook == name])
+    write_table(out / "claims.csv", claims)
+    write_text(out / "README.md", "\n\n".join(blocks) + "\n")
+
+
+def read_claims(folders: list[Path]) -> pd.DataFrame:
+    """The rows of each folder's claims.csv."""
+    numbers = ("measured", "low", "high")
+    types = dict.fromkeys(COLUMNS, str) | dict.fromkeys(numbers, float) | {"n_seeds": int}
+    tables = [
+        pd.read_csv(path, dtype=types, keep_default_na=False, na_values=dict.fromkeys(numbers, ""))
+        for folder in folders
+        if (path := folder / "claims.csv").exists()
+    ]
+    return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=COLUMNS)
+
+
+def _findings(claims: pd.DataFrame) -> list[str]:
+    counts = ", ".join(f"**{(claims.verdict == word).sum()} {word}**" for word in VERDICTS)
+    blocks = [f"Of {len(claims)} claims and questions: {counts}."]
+    headings = {
+        "not reproduced": "Not reproduced",
+        "inconclusive": "Inconclusive",
+        "measured": "New here",
+    }
+    for word, heading in headings.items():
+        lines = [
+            f"- [`{row.id}`]({row.notebook}/README.md) {markdown.escape(row.statement)} "
+            f"{markdown.escape(row.rule[0].upper() + row.rule[1:])}. "
+            f"Measured: **{describe_interval(row.measured, row.low, row.high)}**"
+            f"{', under our protocol' * (row.protocol == 'ours' and word != 'measured')}."
+            for row in claims[claims.verdict == word].itertuples()
+        ]
+        blocks += [f"### {heading}", "\n".join(lines)] * bool(lines)
+    return [*blocks, "### How to read a verdict"]
+
+
+def _experiment(folder: Path, claims: pd.DataFrame) -> list[str]:
+    """Its title and question, which open its readable copy, then its figures and verdicts."""
+    text = (folder / "README.md").read_text(encoding="utf-8")
+    title, question, *_ = text.split("\n\n")
+    figures = re.findall(r"^!\[(.+\.png)\]\(.+\)\n\n(\*.+\*)$", text, flags=re.MULTILINE)
+    return [
+        f"##{title}",
+        f"{question} [Read the executed notebook.]({folder.name}/README.md)",
+        *(f"![{file}]({folder.name}/{file})\n\n{caption}" for file, caption in figures),
+        *(markdown.claim(row) for row in claims.to_dict("records")),
+    ]

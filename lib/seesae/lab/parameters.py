@@ -1,0 +1,116 @@
+"""A notebook's parameters: read from its parameters cell, parsed from text, and checked.
+
+Each parameter is one line, `name: type = literal  # help`. A type is int, float, bool, str or
+None, a list of one of the first four, or a union of those.
+"""
+
+import ast
+import csv
+import difflib
+import math
+import re
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from seesae.checks import check_count
+
+BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+SCALARS = {"int": int, "float": float, "bool": bool, "str": str, "None": type(None)}
+LEAST = {"n_seeds": 1, "first_seed": 0}  # the bounds of the parameters that notebooks share
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    kind: str
+    default: Any
+    help: str
+
+    def parse(self, text: str) -> Any:
+        """The value that someone who typed `text` meant."""
+        # Any text can be read as a str, so that is tried last.
+        for kind in sorted(self.kind.split(" | "), key=lambda kind: "str" in kind):
+            with suppress(ValueError, KeyError):
+                return _parse(text, kind)
+        raise ValueError(f"parameter {self.name} must be {self.kind}, not {text!r}")
+
+    def check(self, value: Any) -> None:
+        if not any(_fits(value, kind) for kind in self.kind.split(" | ")):
+            hint = "; papermill reads lists and numbers like 1.0e-3 with -y, and True or False"
+            hint = hint + " with -p" if isinstance(value, str) else ""
+            raise ValueError(f"parameter {self.name} must be {self.kind}, not {value!r}{hint}")
+        if isinstance(value, list) and (not value or len(set(value)) < len(value)):
+            raise ValueError(f"parameter {self.name} must list one or more values, each once")
+        if self.name in LEAST:
+            check_count(self.name, value, LEAST[self.name])
+
+
+def declared(source: str) -> dict[str, Parameter]:
+    """The parameters in the source of a parameters cell."""
+    lines, found = source.splitlines(), {}
+    for node in ast.parse(source).body:
+        if isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name) and node.value:
+            try:
+                default = ast.literal_eval(node.value)
+            except ValueError:  # edited in Jupyter, say to np.linspace(...).tolist()
+                default = ast.unparse(node.value)
+            comment = lines[(node.end_lineno or node.lineno) - 1].partition("  # ")[2]
+            name = node.target.id
+            found[name] = Parameter(name, ast.unparse(node.annotation), default, comment)
+    return found
+
+
+def check_known(what: str, name: str, known: Collection[str]) -> None:
+    if name not in known:
+        near = difflib.get_close_matches(name, known, n=1)
+        advice = f"did you mean {near[0]}?" if near else f"choose from {', '.join(known)}"
+        raise ValueError(f"unknown {what} {name!r}; {advice}")
+
+
+def check_namespace(namespace: Mapping[str, Any]) -> None:
+    """Check a running notebook's parameters against the types that its own cell declares.
+
+    Papermill assigns whatever it is given, and only warns of an unknown name. Both its cell and
+    the parameters cell are found in `In`, IPython's list of the cells that have run.
+    """
+    parameters: dict[str, Parameter] = {}
+    injected: list[str] = []
+    for source in namespace.get("In", []):
+        if re.search(r"^output_dir: ", source, flags=re.MULTILINE):
+            with suppress(SyntaxError):  # an attempt that did not run either
+                parameters, injected = declared(source), []
+        elif source.startswith("# Parameters\n"):
+            injected = re.findall(r"^(\w+) = ", source, flags=re.MULTILINE)
+    for name in injected:
+        check_known("parameter", name, parameters)
+    for name, parameter in parameters.items():
+        parameter.check(namespace[name])
+
+
+def _parse(text: str, kind: str) -> Any:
+    word = text.strip()
+    if kind.startswith("list["):
+        inner = word[1:-1] if word[:1] + word[-1:] == "[]" else word
+        items = next(csv.reader([inner], skipinitialspace=True), [])
+        return [_parse(re.sub(r"^'(.*)'$", r"\1", item.strip()), kind[5:-1]) for item in items]
+    if kind == "None":
+        return {"none": None, "null": None}[word.lower()]
+    if kind == "bool":
+        return BOOLEANS[word.lower()]
+    if kind == "int" and float(word).is_integer():  # 1e5 is a whole number too
+        return int(word) if word.isdigit() else int(float(word))
+    return SCALARS[kind](text)
+
+
+def _fits(value: Any, kind: str) -> bool:
+    if kind.startswith("list["):
+        return isinstance(value, list) and all(_fits(item, kind[5:-1]) for item in value)
+    if kind not in SCALARS:
+        return True  # a type of the notebook author's own
+    if isinstance(value, bool):
+        return kind == "bool"
+    if kind == "float":
+        return isinstance(value, int | float) and math.isfinite(value)
+    return isinstance(value, SCALARS[kind])

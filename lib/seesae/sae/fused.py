@@ -1,0 +1,343 @@
+"""The fused trainer: the plain trainer's algorithm for top-1, as one compiled loop.
+
+A step is so small that the plain loop spends nearly all its time in the interpreter. Here the
+gradients are written out. With one active feature j of activation a, a sample's error is
+
+    e = (x - b_dec) - a D[j],    a = E[j] · (x - b_dec) + b_enc[j]
+
+for the normalised encoder E and decoder D, so it touches only row j of each. Both losses have a
+gradient in e of the form  alpha e + beta v:  reconstruction gives alpha = 2 / batch and beta = 0,
+and `_ghost` adds the rest. The tests hold all this to autograd.
+
+Arrays are float32 or float64 throughout. Scalars are cast with `real`, since a bare
+literal would promote a whole loop to float64.
+"""
+
+import numba
+import numpy as np
+import torch
+from numpy import ndarray as Array
+from torch import Tensor
+
+from seesae.sae.model import SAE
+from seesae.sae.settings import (
+    ENCODER_NORMS,
+    FIRING_THRESHOLD,
+    GHOST_FUNCTIONS,
+    NORM_FLOOR,
+)
+
+PER_ANCHOR, PER_FEATURE = ENCODER_NORMS.index("per_anchor"), ENCODER_NORMS.index("per_feature")
+SOFTPLUS, RELU, EXP = (GHOST_FUNCTIONS.index(name) for name in ("softplus", "relu", "exp"))
+BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8  # AdamW's defaults
+TINY = 1e-30  # smaller moments are set to 0, since subnormal numbers are slow
+LANES = 8  # rows are padded with zeros to a multiple of this, so that no loop has a scalar tail
+
+# Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
+compiled = numba.njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
+inlined = numba.njit(inline="always")
+
+
+def train_fused(sae: SAE, x: Tensor, order: Tensor) -> tuple[Tensor, Tensor]:
+    """The same contract as `train_plain`, for one top-1 model on the CPU with no L1 penalty."""
+    settings, n_inputs = sae.settings, x.shape[1]
+
+    def padded(tensor: Tensor) -> Array:
+        return torch.nn.functional.pad(tensor.detach(), (0, -n_inputs % LANES)).contiguous().numpy()
+
+    W_enc, W_dec, b_dec = padded(sae.W_enc), padded(sae.W_dec), padded(sae.b_dec)
+    loss, n_dead = _train(
+        padded(x),
+        order.numpy().astype(np.uint32),
+        W_dec if settings.tied else W_enc,
+        W_dec,
+        sae.b_enc.detach().numpy(),
+        b_dec,
+        settings.tied,
+        ENCODER_NORMS.index(settings.encoder_norm),
+        min(settings.batch_size, len(x)),
+        float(settings.learning_rate),
+        float(settings.weight_decay),
+        float(settings.ghost_weight),
+        GHOST_FUNCTIONS.index(settings.ghost_function),
+        settings.dead_after,
+    )
+    for parameter, trained in ((sae.W_enc, W_enc), (sae.W_dec, W_dec), (sae.b_dec, b_dec)):
+        parameter.detach().copy_(torch.from_numpy(trained[..., :n_inputs]))
+    return torch.from_numpy(loss), torch.from_numpy(n_dead)
+
+
+@compiled
+def _train(
+    x: Array, order: Array, W_enc: Array, W_dec: Array, b_enc: Array, b_dec: Array,
+    tied: bool, norm: int, batch_size: int, learning_rate: float, weight_decay: float,
+    ghost_weight: float, ghost_function: int, dead_after: int,
+) -> tuple[Array, Array]:  # fmt: skip
+    real, (n_features, n_inputs) = x.dtype.type, W_dec.shape
+    n_steps = len(order) * -(-len(x) // batch_size)
+    loss, n_dead = np.zeros(n_steps), np.zeros(n_steps, np.int64)
+    idle = np.zeros(n_features, np.int64)
+
+    # Each parameter's gradient and its two Adam moments.
+    enc, dec = np.zeros((3, *W_dec.shape), x.dtype), np.zeros((3, *W_dec.shape), x.dtype)
+    bias_enc, bias_dec = np.zeros((3, n_features), x.dtype), np.zeros((3, n_inputs), x.dtype)
+    # The normalised weights, and what each row or column was multiplied by.
+    E, D = np.zeros_like(W_dec), np.zeros_like(W_dec)
+    scale_E, scale_D = np.zeros(max(n_features, n_inputs), x.dtype), np.zeros(n_features, x.dtype)
+    # For each sample of a batch. `_encode` works on four at a time.
+    n_slots = batch_size + 3
+    scores, error = np.zeros((n_features, n_slots), x.dtype), np.zeros((n_slots, n_inputs), x.dtype)
+    winner = np.zeros(n_slots, np.uint32)  # unsigned indices skip the check for negative ones
+    a, squared, along, alpha, beta = [np.zeros(n_slots, x.dtype) for _ in range(5)]
+    v, ghost = np.zeros(n_inputs, x.dtype), np.zeros((2, *W_dec.shape), x.dtype)
+
+    step = 0
+    for epoch in order:
+        for first in range(0, len(x), batch_size):
+            rows = epoch[first : first + batch_size]
+            n = len(rows)
+            _normalise(W_enc, norm, E, scale_E)
+            _normalise(W_dec, PER_FEATURE, D, scale_D)
+            _encode(x, rows, E, b_enc, b_dec, scores, winner, a)
+            loss[step] = _decode(x, rows, winner, a, D, b_dec, error, squared, along)
+
+            for j in range(n_features):
+                idle[j] += n
+            for i in range(n):
+                alpha[i], beta[i] = real(2 / n), 0
+                if a[i] > FIRING_THRESHOLD:
+                    idle[winner[i]] = 0
+            for j in range(n_features):
+                n_dead[step] += idle[j] >= dead_after
+            haunted = ghost_weight > 0 and n_dead[step] > 0
+            if haunted:
+                _ghost(
+                    x, rows, error, squared, W_enc, W_dec, idle >= dead_after,
+                    ghost_weight, ghost_function, ghost, alpha, beta, v,
+                )  # fmt: skip
+
+            _backward(
+                error[:n], along, winner, a, alpha, beta, v, E, D,
+                enc[0], dec[0], bias_enc[0], bias_dec[0],
+            )  # fmt: skip
+            _through_norm(enc[0], norm, E, scale_E)
+            _through_norm(dec[0], PER_FEATURE, D, scale_D)
+            if haunted:
+                _add(enc[0], ghost[0])
+                _add(dec[0], ghost[1])
+
+            step += 1
+            schedule = (learning_rate, weight_decay, 1 - BETA1**step, 1 - BETA2**step)
+            if tied:
+                _add(dec[0], enc[0])
+            else:
+                _adamw(W_enc.ravel(), enc.reshape(3, -1), schedule)
+            _adamw(W_dec.ravel(), dec.reshape(3, -1), schedule)
+            _adamw(b_enc, bias_enc, schedule)
+            _adamw(b_dec, bias_dec, schedule)
+    return loss, n_dead
+
+
+@compiled
+def _normalise(W: Array, norm: int, out: Array, scale: Array) -> None:
+    real, (n_features, n_inputs) = W.dtype.type, W.shape
+    if norm == PER_ANCHOR:
+        scale[:] = 0
+        for j in range(n_features):
+            for c in range(n_inputs):
+                scale[c] += W[j, c] * W[j, c]
+        for c in range(n_inputs):
+            scale[c] = real(1) / max(np.sqrt(scale[c]), real(NORM_FLOOR))
+        for j in range(n_features):
+            for c in range(n_inputs):
+                out[j, c] = W[j, c] * scale[c]
+    else:
+        for j in range(n_features):
+            factor = real(1)
+            if norm == PER_FEATURE:
+                factor /= max(np.sqrt(_dot(W, j, W, j)), real(NORM_FLOOR))
+            scale[j] = factor
+            for c in range(n_inputs):
+                out[j, c] = W[j, c] * factor
+
+
+@compiled
+def _through_norm(grad: Array, norm: int, unit: Array, scale: Array) -> None:
+    """From the gradient g in u = w / |w| to the gradient in w: (g - (g · u) u) / |w|."""
+    n_features, n_inputs = grad.shape
+    if norm == PER_ANCHOR:
+        along = np.zeros(n_inputs, grad.dtype)
+        for j in range(n_features):
+            for c in range(n_inputs):
+                along[c] += grad[j, c] * unit[j, c]
+        for j in range(n_features):
+            for c in range(n_inputs):
+                grad[j, c] = (grad[j, c] - along[c] * unit[j, c]) * scale[c]
+    elif norm == PER_FEATURE:
+        for j in range(n_features):
+            radial, factor = _dot(grad, j, unit, j), scale[j]
+            for c in range(n_inputs):
+                grad[j, c] = (grad[j, c] - radial * unit[j, c]) * factor
+
+
+@compiled
+def _encode(
+    x: Array, rows: Array, E: Array, b_enc: Array, b_dec: Array,
+    scores: Array, winner: Array, a: Array,
+) -> None:  # fmt: skip
+    """Each sample's winning feature and its activation, which is 0 where none fires."""
+    (n_features, n_inputs), last = E.shape, len(rows) - 1
+    # Blocks of four samples by two features stay in registers. A ragged block repeats its end.
+    for i in range(0, len(rows), 4):
+        p, q = rows[i], rows[min(i + 1, last)]
+        r, s = rows[min(i + 2, last)], rows[min(i + 3, last)]
+        for j in range(0, n_features, 2):
+            k = min(j + 1, n_features - 1)
+            jp = jq = jr = js = kp = kq = kr = ks = x.dtype.type(0)
+            for c in range(n_inputs):
+                jp, kp = jp + E[j, c] * x[p, c], kp + E[k, c] * x[p, c]
+                jq, kq = jq + E[j, c] * x[q, c], kq + E[k, c] * x[q, c]
+                jr, kr = jr + E[j, c] * x[r, c], kr + E[k, c] * x[r, c]
+                js, ks = js + E[j, c] * x[s, c], ks + E[k, c] * x[s, c]
+            scores[j, i], scores[j, i + 1], scores[j, i + 2], scores[j, i + 3] = jp, jq, jr, js
+            scores[k, i], scores[k, i + 1], scores[k, i + 2], scores[k, i + 3] = kp, kq, kr, ks
+    a[:], winner[:] = 0, 0
+    for j in range(n_features):
+        bias = b_enc[j]
+        for c in range(n_inputs):
+            bias -= E[j, c] * b_dec[c]
+        for i in range(len(rows)):
+            value, best, leader = scores[j, i] + bias, a[i], winner[i]
+            winner[i] = j if value > best else leader
+            a[i] = value if value > best else best
+
+
+@compiled
+def _decode(
+    x: Array, rows: Array, winner: Array, a: Array, D: Array, b_dec: Array,
+    error: Array, squared: Array, along: Array,
+) -> float:  # fmt: skip
+    """Each sample's error e, with e · e and e · D[j]. Returns the reconstruction loss."""
+    for i, row in enumerate(rows):
+        j, activation = winner[i], a[i]
+        ee = eD = x.dtype.type(0)
+        for c in range(x.shape[1]):
+            e = x[row, c] - b_dec[c] - activation * D[j, c]
+            ee, eD = ee + e * e, eD + e * D[j, c]
+            error[i, c] = e
+        squared[i], along[i] = ee, eD
+    return squared[: len(rows)].sum() / len(rows)
+
+
+@compiled
+def _ghost(
+    x: Array, rows: Array, error: Array, squared: Array, W_enc: Array, W_dec: Array, dead: Array,
+    weight: float, function: int, grad: Array, alpha: Array, beta: Array, v: Array,
+) -> None:  # fmt: skip
+    """The ghost loss's gradient in the raw weights, and its part of alpha, beta and v."""
+    real, n_inputs = x.dtype.type, x.shape[1]
+    total = squared[: len(rows)].sum()
+    total = total if total > 0 else real(1)
+    means = np.zeros((2, n_inputs), x.dtype)  # x̄ and ē
+    for i, row in enumerate(rows):
+        share = beta[i] = squared[i] / total
+        for c in range(n_inputs):
+            means[0, c] += share * x[row, c]
+            means[1, c] += share * error[i, c]
+
+    pull = np.zeros((2, n_inputs), x.dtype)  # the gradient in x̄ and ē
+    grad[:] = 0
+    for j in np.flatnonzero(dead):
+        for side, W in enumerate((W_enc, W_dec)):
+            slope = real(-weight * _slope(function, -_dot(W, j, means, side)))
+            for c in range(n_inputs):
+                grad[side, j, c] = slope * means[side, c]
+                pull[side, c] += slope * W[j, c]
+
+    # A sample's squared error also sets its share of both means.
+    baseline = _dot(pull, 0, means, 0) + _dot(pull, 1, means, 1)
+    for i, row in enumerate(rows):
+        alpha[i] += 2 * (_dot(pull, 0, x, row) + _dot(pull, 1, error, i) - baseline) / total
+    for c in range(n_inputs):
+        v[c] = pull[1, c]
+
+
+@compiled
+def _slope(function: int, z: float) -> float:
+    """The derivative of the ghost penalty."""
+    if function == SOFTPLUS:
+        return 1 / (1 + np.exp(-z))
+    if function == RELU:
+        return 1.0 if z > 0 else 0.0
+    return np.exp(z) if function == EXP else 1.0
+
+
+@compiled
+def _backward(
+    error: Array, along: Array, winner: Array, a: Array,
+    alpha: Array, beta: Array, v: Array, E: Array, D: Array,
+    grad_E: Array, grad_D: Array, grad_b_enc: Array, grad_b_dec: Array,
+) -> None:  # fmt: skip
+    """From each sample's gradient in its error to the gradients in E, D and the biases.
+
+    Since x - b_dec = e + a D[j], every gradient is a weighted sum of errors, plus a multiple of
+    v or of D[j] that is added once for each feature.
+    """
+    real, (n_features, n_inputs) = E.dtype.type, E.shape
+    for grad in (grad_E.ravel(), grad_D.ravel(), grad_b_enc, grad_b_dec):
+        for c in range(len(grad)):
+            grad[c] = 0
+    v_along, times_D, times_v = [np.zeros(n_features, E.dtype) for _ in range(3)]
+    for j in range(n_features):
+        for c in range(n_inputs):
+            v_along[j] += v[c] * D[j, c]
+    for i in range(len(error)):
+        j, activation, weight = winner[i], a[i], alpha[i]
+        grad_a = -(weight * along[i] + beta[i] * v_along[j]) if activation > 0 else real(0)
+        grad_b_enc[j] += grad_a
+        times_D[j] += grad_a * activation
+        times_v[j] += beta[i] * activation
+        for c in range(n_inputs):
+            e = error[i, c]
+            grad_E[j, c] += grad_a * e
+            grad_D[j, c] -= activation * weight * e
+            grad_b_dec[c] -= weight * e
+    for j in range(n_features):
+        of_D, of_v, of_E = times_D[j], times_v[j], grad_b_enc[j]
+        for c in range(n_inputs):
+            grad_E[j, c] += of_D * D[j, c]
+            grad_D[j, c] -= of_v * v[c]
+            grad_b_dec[c] -= of_E * E[j, c]  # b_dec is also taken off before encoding
+    of_v = beta[: len(error)].sum()
+    for c in range(n_inputs):
+        grad_b_dec[c] -= of_v * v[c]
+
+
+@compiled
+def _adamw(w: Array, state: Array, schedule: tuple[float, float, float, float]) -> None:
+    real, (learning_rate, weight_decay, correction1, correction2) = w.dtype.type, schedule
+    keep, root = real(1 - learning_rate * weight_decay), np.sqrt(correction2)
+    rate, epsilon = real(learning_rate * root / correction1), real(EPSILON * root)
+    for i in range(len(w)):
+        g = state[0, i]
+        mean = real(BETA1) * state[1, i] + real(1 - BETA1) * g
+        power = real(BETA2) * state[2, i] + real(1 - BETA2) * g * g
+        state[1, i] = real(0) if abs(mean) < real(TINY) else mean
+        state[2, i] = real(0) if power < real(TINY) else power
+        w[i] = keep * w[i] - rate * mean / (np.sqrt(power) + epsilon)
+
+
+@inlined
+def _dot(A: Array, i: int, B: Array, j: int) -> float:
+    """A[i] · B[j], without the cost of making two views."""
+    total = A.dtype.type(0)
+    for c in range(A.shape[1]):
+        total += A[i, c] * B[j, c]
+    return total
+
+
+@inlined
+def _add(target: Array, source: Array) -> None:
+    for j in range(target.shape[0]):
+        for c in range(target.shape[1]):
+            target[j, c] += source[j, c]

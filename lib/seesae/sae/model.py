@@ -1,0 +1,60 @@
+"""The autoencoder."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from seesae.sae.settings import NORM_FLOOR, Settings
+
+
+class SAE(nn.Module):
+    """A sparse autoencoder.
+
+        f = top_k(relu(W_enc (x - b_dec) + b_enc))
+        x̂ = W_decᵀ f + b_dec
+
+    Both matrices are stored with a row for each feature, and are normalised inside the forward
+    pass, so gradients go through the norms. Every method also works when the parameters and the
+    input have one more leading dimension, which is how `train_stacked` runs many models at once.
+    """
+
+    def __init__(self, n_inputs: int, settings: Settings, seed: int = 0) -> None:
+        super().__init__()
+        self.settings = settings
+        start = np.random.default_rng(seed).standard_normal((settings.n_features, n_inputs))
+        rows = 0.1 * normalize(torch.from_numpy(start), dim=-1).float()
+        self.W_dec = nn.Parameter(rows)  # (features, inputs)
+        self.W_enc = self.W_dec if settings.tied else nn.Parameter(rows.clone())  # the same shape
+        self.b_enc = nn.Parameter(torch.zeros(settings.n_features))  # (features,)
+        self.b_dec = nn.Parameter(torch.zeros(n_inputs))  # (inputs,)
+
+    @property
+    def encoder(self) -> Tensor:
+        """W_enc as the forward pass uses it: (features, inputs)."""
+        if self.settings.encoder_norm == "none":
+            return self.W_enc
+        across = -2 if self.settings.encoder_norm == "per_anchor" else -1
+        return normalize(self.W_enc, dim=across, eps=NORM_FLOOR)
+
+    @property
+    def decoder(self) -> Tensor:
+        """W_dec as the forward pass uses it, with rows of length 1: (features, inputs)."""
+        return normalize(self.W_dec, dim=-1, eps=NORM_FLOOR)
+
+    def encode(self, x: Tensor) -> Tensor:
+        """(batch, inputs) -> (batch, features)"""
+        f = torch.relu((x - self.b_dec.unsqueeze(-2)) @ self.encoder.mT + self.b_enc.unsqueeze(-2))
+        if self.settings.k is None:
+            return f
+        values, winners = f.topk(self.settings.k, dim=-1)
+        return torch.zeros_like(f).scatter(-1, winners, values)
+
+    def decode(self, f: Tensor) -> Tensor:
+        """(batch, features) -> (batch, inputs)"""
+        return f @ self.decoder + self.b_dec.unsqueeze(-2)
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The reconstruction (batch, inputs) and the activations (batch, features)."""
+        f = self.encode(x)
+        return self.decode(f), f

@@ -1,0 +1,50 @@
+"""What there is to choose about an SAE and its training."""
+
+from dataclasses import dataclass
+
+from seesae.checks import check_choice, check_count, check_positive
+
+ENCODER_NORMS = ("per_anchor", "per_feature", "none")
+GHOST_FUNCTIONS = ("softplus", "relu", "exp", "identity")
+FIRING_THRESHOLD = 1e-6  # a smaller activation does not keep a feature alive
+NORM_FLOOR = 1e-12  # a shorter weight vector is divided by this, not by its length
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The defaults are those that made the post's figures."""
+
+    n_features: int
+    k: int | None = 1
+    """How many features may be active at once. None keeps them all: a plain ReLU SAE."""
+    encoder_norm: str = "per_anchor"
+    """Which encoder vectors get length 1: each input's weights across the features
+    ("per_anchor"), each feature's weights ("per_feature"), or "none"."""
+    tied: bool = False
+    """Whether the encoder and the decoder share their raw weights."""
+    n_samples: int = 500_000
+    """The training budget: `n_samples // n_rows` epochs, and at least one."""
+    batch_size: int = 100
+    learning_rate: float = 1e-4
+    weight_decay: float = 0.0
+    """AdamW's decoupled decay, on every weight and bias."""
+    l1: float = 0.0
+    """The weight of the L1 penalty."""
+    ghost_weight: float = 0.1
+    """The weight of the ghost loss; 0 turns it off."""
+    ghost_function: str = "softplus"
+    dead_after: int = 1000
+    """A feature is dead once it has not fired for this many samples, counted by whole batches."""
+
+    def __post_init__(self) -> None:
+        for name in ("n_features", "n_samples", "batch_size", "dead_after"):
+            check_count(name, getattr(self, name))
+        for name in ("weight_decay", "l1", "ghost_weight"):
+            check_positive(name, getattr(self, name), or_zero=True)
+        check_positive("learning_rate", self.learning_rate)
+        check_choice("encoder_norm", self.encoder_norm, ENCODER_NORMS)
+        check_choice("ghost_function", self.ghost_function, GHOST_FUNCTIONS)
+        if self.k is not None:
+            check_count("k", self.k)
+            if self.k > self.n_features:
+                raise ValueError(f"k is {self.k} but there are only {self.n_features} features")
