@@ -24,8 +24,8 @@ format: $(ENV)  ## Format the code, and strip the notebooks' outputs
 	"$(BIN)/ruff" format . && "$(BIN)/nbstripout" --extra-keys metadata.language_info notebooks/*.ipynb
 lab: $(ENV)  ## Open the notebooks in JupyterLab
 	"$(BIN)/python" -m jupyterlab notebooks
-bench: $(ENV)  ## Time the fast paths beside their baselines; BENCH=NAME picks one
-	"$(BIN)/python" -m benchmarks $(BENCH)
+bench: $(ENV)  ## Time the fast paths beside their baselines; BENCH=NAME picks one, SUITE=DIR adds the suite
+	"$(BIN)/python" -m benchmarks $(BENCH) $(if $(SUITE),--suite "$(SUITE)")
 
 # On Linux, PyPI's torch brings gigabytes of CUDA, so PyTorch's own CPU index is tried first.
 .venv/installed: pyproject.toml constraints.txt

@@ -41,8 +41,8 @@ class Parameter:
             hint = "; papermill reads lists and numbers like 1.0e-3 with -y, and True or False"
             hint = hint + " with -p" if isinstance(value, str) else ""
             raise ValueError(f"parameter {self.name} must be {self.kind}, not {value!r}{hint}")
-        if isinstance(value, list) and (not value or len(set(value)) < len(value)):
-            raise ValueError(f"parameter {self.name} must list one or more values, each once")
+        if isinstance(value, list) and not value:
+            raise ValueError(f"parameter {self.name} must list one or more values")
         if self.name in LEAST:
             check_count(self.name, value, LEAST[self.name])
 

@@ -61,3 +61,33 @@ def shared_legend(figure: Any, ncols: int = 6) -> None:
         if ax.get_legend():
             ax.get_legend().remove()
     figure.legend(entries.values(), entries, loc="outside lower center", ncols=ncols)
+
+
+def plot_seeds(
+    data: Any,
+    x: str,
+    y: str,
+    *,
+    ax: Axes,
+    hue: str | None = None,
+    estimator: str = "mean",
+    **options: Any,
+) -> Axes:
+    """A dot for each seed in each category of `x`, and a bar at their mean or median."""
+    shared = {"x": x, "y": y, "hue": hue, "ax": ax} | options
+    if hue is None:
+        shared.setdefault("color", BLUE)
+    # seaborn's jitter draws from NumPy's global generator, which would change every file.
+    sns.stripplot(data, jitter=False, dodge=hue not in (None, x), size=4, alpha=0.55, **shared)
+    sns.barplot(data, estimator=estimator, errorbar=None, alpha=0.25, legend=False, **shared)
+    return ax
+
+
+def plot_curve(
+    data: Any, x: str, y: str, *, ax: Axes, estimator: str = "median", **options: Any
+) -> Axes:
+    """The median (or mean) over seeds as a line, in a band that holds the middle 80% of them."""
+    band = {"alpha": 0.18, "linewidth": 0}
+    return sns.lineplot(
+        data, x=x, y=y, estimator=estimator, errorbar=("pi", 80), err_kws=band, ax=ax, **options
+    )

@@ -20,7 +20,11 @@ def sweep(function: Callable[..., Any], conditions: Mapping[str, Iterable[Any]])
     rows in the order of the conditions, with a column for each condition in front. Each call
     runs on one thread, so the number of workers (`SEESAE_JOBS`) does not change the result.
     """
-    grid = [dict(zip(conditions, values, strict=True)) for values in product(*conditions.values())]
+    levels = {name: list(values) for name, values in conditions.items()}
+    for name, values in levels.items():
+        if len(set(map(repr, values))) < len(values):  # its seeds would count twice
+            raise ValueError(f"{name} repeats a value: {values}")
+    grid = [dict(zip(levels, values, strict=True)) for values in product(*levels.values())]
     calls = Parallel(_n_jobs(), return_as="generator")(delayed(_call)(function, c) for c in grid)
     name = getattr(function, "__name__", "runs")
     progress = tqdm(calls, name, total=len(grid), mininterval=1, smoothing=0, ncols=80)

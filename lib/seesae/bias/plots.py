@@ -1,0 +1,39 @@
+"""What the figures of the bias paper share: colours, words, and the count of learned networks."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from seesae.lab.style import BLUE, GREY, ORANGE, plot_seeds
+
+# The simpler feature of a task is always blue, and the harder one orange.
+COLOURS = {"easy": BLUE, "hard": ORANGE, "colour": BLUE, "shape": ORANGE, "random": GREY}
+VARIANCE = "variance explained (pooled R²)"
+
+
+def learned_note(runs: pd.DataFrame, by: str | Sequence[str] = ()) -> str:
+    """How many networks failed to learn, in a table with `seed`, `learned` and the columns `by`."""
+    by = [by] if isinstance(by, str) else list(by)
+    networks = runs.groupby([*by, "seed"], sort=False).learned.all()
+    failed = networks[~networks].reset_index()
+    if failed.empty:
+        return f"All {len(networks)} networks learned every feature."
+    counts = failed[by].astype(str).agg(", ".join, axis=1).value_counts(sort=False) if by else {}
+    where = "; ".join(f"{name}: {count}" for name, count in counts.items())
+    return f"{len(failed)} of {len(networks)} networks did not learn, and are left out" + (
+        f" ({where})." if 0 < len(where) < 70 else "."
+    )
+
+
+def plot_variance(runs: pd.DataFrame, x: str, *, ax: Axes, y: str = "pooled", **options: Any) -> Axes:
+    """Each feature's variance explained in each condition `x`, over the networks that learned."""
+    options.setdefault("order", list(runs[x].unique()))
+    options.setdefault("hue_order", sorted(runs.feature.unique()))
+    if set(runs.feature) <= set(COLOURS):
+        options.setdefault("palette", COLOURS)
+    if runs.learned.any():
+        plot_seeds(runs[runs.learned], x, y, hue="feature", ax=ax, **options)
+    ax.set(ylabel=VARIANCE if y == "pooled" else y)
+    return ax

@@ -1,0 +1,27 @@
+"""From a sweep's table to the per-seed values that decide a claim."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pandas as pd
+
+
+def by_seed(runs: pd.DataFrame, columns: str | Sequence[str], value: str = "pooled") -> pd.DataFrame:
+    """A row for each seed and a column for each condition, averaging repeats.
+
+    A network that did not learn gives NaN, so its seed drops out of any comparison that needs it.
+    """
+    columns = [columns] if isinstance(columns, str) else list(columns)
+    kept = runs.assign(value=runs[value].astype(float).where(runs.learned))
+    return kept.groupby(["seed", *columns]).value.mean().unstack(columns)
+
+
+def both_kinds(
+    runs: pd.DataFrame,
+    columns: str | Sequence[str],
+    contrast: Callable[[pd.DataFrame], pd.Series],
+    also: dict[str, Any] | None = None,
+) -> dict[str, Any]:
+    """The `values` and `also` of `Experiment.claim`: pooled R² decides, per-example R² is noted."""
+    other = {"By per-example R²": contrast(by_seed(runs, columns, "per_example"))}
+    return {"values": contrast(by_seed(runs, columns)), "also": other | (also or {})}
