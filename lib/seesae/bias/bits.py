@@ -53,6 +53,7 @@ class Feature:
 
 EASY = Feature(lambda a: a, n_bits=1, copies=4)
 HARD = Feature(lambda a, b, c, d: a ^ b ^ c ^ d, n_bits=4)
+XOR = Feature(lambda a, b: a ^ b, n_bits=2)  # not linear, yet quick to learn
 
 
 def bit_task(

@@ -5,6 +5,8 @@ from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.transforms import offset_copy
 
 from seesae.lab.style import BLUE, GREY, ORANGE, plot_seeds
 
@@ -13,18 +15,25 @@ COLOURS = {"easy": BLUE, "hard": ORANGE, "colour": BLUE, "shape": ORANGE, "rando
 VARIANCE = "variance explained (pooled R²)"
 
 
-def learned_note(runs: pd.DataFrame, by: str | Sequence[str] = ()) -> str:
+def learned_note(runs: pd.DataFrame, by: str | Sequence[str] = (), unit: str = "networks") -> str:
     """How many networks failed to learn, in a table with `seed`, `learned` and the columns `by`."""
     by = [by] if isinstance(by, str) else list(by)
     networks = runs.groupby([*by, "seed"], sort=False).learned.all()
     failed = networks[~networks].reset_index()
     if failed.empty:
-        return f"All {len(networks)} networks learned every feature."
-    counts = failed[by].astype(str).agg(", ".join, axis=1).value_counts(sort=False) if by else {}
+        return f"{len(networks)} of {len(networks)} {unit} learned every feature."
+    counts = failed[by].astype(str).agg(" ".join, axis=1).value_counts(sort=False) if by else {}
     where = "; ".join(f"{name}: {count}" for name, count in counts.items())
-    return f"{len(failed)} of {len(networks)} networks did not learn, and are left out" + (
-        f" ({where})." if 0 < len(where) < 70 else "."
-    )
+    ending = f" ({where})." if 0 < len(where) < 70 else "."
+    return f"{len(failed)} of {len(networks)} {unit} did not learn, and are left out{ending}"
+
+
+def title(figure: Figure, text: str, runs: pd.DataFrame, **counting: Any) -> None:
+    """The figure's title, over its `learned_note`."""
+    figure.suptitle(f"{text}\n")
+    below = offset_copy(figure.transFigure, figure, y=-21, units="points")
+    look: dict[str, Any] = {"ha": "center", "va": "top", "fontsize": 8.5, "in_layout": False}
+    figure.text(0.5, 1, learned_note(runs, **counting), transform=below, **look)
 
 
 def plot_variance(runs: pd.DataFrame, x: str, *, ax: Axes, y: str = "pooled", **options: Any) -> Axes:
@@ -33,7 +42,6 @@ def plot_variance(runs: pd.DataFrame, x: str, *, ax: Axes, y: str = "pooled", **
     options.setdefault("hue_order", sorted(runs.feature.unique()))
     if set(runs.feature) <= set(COLOURS):
         options.setdefault("palette", COLOURS)
-    if runs.learned.any():
-        plot_seeds(runs[runs.learned], x, y, hue="feature", ax=ax, **options)
+    plot_seeds(runs[runs.learned], x, y, hue="feature", ax=ax, **options)
     ax.set(ylabel=VARIANCE if y == "pooled" else y)
     return ax

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from seesae.bias.layers import collect_activations
+from seesae.bias.layers import collect_activations, run_edited
 from seesae.bias.task import Split, Task
 from seesae.bias.training import Training, evaluate, fit
 from seesae.checks import check_device
@@ -61,6 +61,12 @@ class Run:
     def activations(self, split: Split, layer: str = LAYER, step: int | None = None) -> Tensor:
         """(examples, units)"""
         return collect_activations(self.at(step), layer, split.x).flatten(1)
+
+    def readout(self, split: Split, layer: str = LAYER) -> Callable[[Any], Tensor]:
+        """The rest of the network: from edited activations of `split` at `layer` to logits."""
+        return lambda rep: run_edited(
+            self.network, layer, split.x, lambda own: torch.as_tensor(rep, dtype=own.dtype)
+        )
 
     def probe(
         self,

@@ -12,8 +12,9 @@ def by_seed(runs: pd.DataFrame, columns: str | Sequence[str], value: str = "pool
     A network that did not learn gives NaN, so its seed drops out of any comparison that needs it.
     """
     columns = [columns] if isinstance(columns, str) else list(columns)
-    kept = runs.assign(value=runs[value].astype(float).where(runs.learned))
-    return kept.groupby(["seed", *columns]).value.mean().unstack(columns)
+    rows = runs.reset_index(drop=True)
+    kept = rows[value].astype(float).where(rows.learned)
+    return kept.groupby([rows[name] for name in ["seed", *columns]]).mean().unstack(columns)
 
 
 def both_kinds(

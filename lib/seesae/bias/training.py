@@ -33,7 +33,7 @@ class Training:
     max_epochs: int = 300
     """Stop here in any case. With `first`, each of the two stages has this many."""
     check_every: int = 64
-    """The steps between evaluations on the fit split."""
+    """The steps between evaluations on the fit split. The first ones come at 4, 8, 16..."""
     first: tuple[str, ...] = ()
     """Features to train alone, until they reach `stop_loss`, before the others join."""
     only: tuple[str, ...] = ()
@@ -84,7 +84,7 @@ def fit(
             if done:
                 break
             network.train()
-            for rows in islice(batches, min(training.check_every, last_step - step)):
+            for rows in islice(batches, min(max(step, 4), training.check_every, last_step - step)):
                 optimiser.zero_grad()
                 (_losses(network(x[rows]), y[rows]).mean(0) @ weights).backward()
                 optimiser.step()

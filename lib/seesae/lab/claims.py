@@ -49,7 +49,7 @@ def verdict(low: float, high: float, above: float | None, below: float | None) -
 
 def describe_rule(measure: str, above: float | None, below: float | None) -> str:
     ends = {"above": above, "below": below}
-    bounds = " and ".join(f"{word} {end:g}" for word, end in ends.items() if end is not None)
+    bounds = " and ".join(f"{word} {end:.3g}" for word, end in ends.items() if end is not None)
     return f"{measure}: {bounds}" if bounds else measure
 
 

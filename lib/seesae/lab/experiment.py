@@ -44,7 +44,7 @@ class Experiment:
     def size(self, full: T, *, quick: T) -> T:
         return quick if self.quick else full
 
-    def sweep(self, function: Callable[..., Any], **conditions: Iterable[Any]) -> pd.DataFrame:
+    def sweep(self, function: Callable[..., Any], /, **conditions: Iterable[Any]) -> pd.DataFrame:
         """A tidy table of `function(**condition, seed=seed)`, for each combination and seed.
 
         A function that takes `seeds`, not `seed`, gets them all in one call, to train them stacked.

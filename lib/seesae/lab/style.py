@@ -75,6 +75,8 @@ def plot_seeds(
 ) -> Axes:
     """A dot for each seed in each category of `x`, and a bar at their mean or median."""
     shared = {"x": x, "y": y, "hue": hue, "ax": ax} | options
+    if data.empty:
+        return ax
     if hue is None:
         shared.setdefault("color", BLUE)
     # seaborn's jitter draws from NumPy's global generator, which would change every file.
@@ -87,6 +89,8 @@ def plot_curve(
     data: Any, x: str, y: str, *, ax: Axes, estimator: str = "median", **options: Any
 ) -> Axes:
     """The median (or mean) over seeds as a line, in a band that holds the middle 80% of them."""
+    if data.empty:  # say, no network learned; the figure's title tells
+        return ax
     band = {"alpha": 0.18, "linewidth": 0}
     return sns.lineplot(
         data, x=x, y=y, estimator=estimator, errorbar=("pi", 80), err_kws=band, ax=ax, **options

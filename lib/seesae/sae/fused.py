@@ -58,6 +58,7 @@ def train_fused(sae: SAE, x: Tensor, order: Tensor) -> tuple[Tensor, Tensor]:
         min(settings.batch_size, len(x)),
         float(settings.learning_rate),
         float(settings.weight_decay),
+        settings.decoupled,
         float(settings.ghost_weight),
         GHOST_FUNCTIONS.index(settings.ghost_function),
         settings.dead_after,
@@ -71,7 +72,7 @@ def train_fused(sae: SAE, x: Tensor, order: Tensor) -> tuple[Tensor, Tensor]:
 def _train(
     x: Array, order: Array, W_enc: Array, W_dec: Array, b_enc: Array, b_dec: Array,
     tied: bool, norm: int, batch_size: int, learning_rate: float, weight_decay: float,
-    ghost_weight: float, ghost_function: int, dead_after: int,
+    decoupled: bool, ghost_weight: float, ghost_function: int, dead_after: int,
 ) -> tuple[Array, Array]:  # fmt: skip
     real, (n_features, n_inputs) = x.dtype.type, W_dec.shape
     n_steps = len(order) * -(-len(x) // batch_size)
@@ -127,7 +128,7 @@ def _train(
                 _add(dec[0], ghost[1])
 
             step += 1
-            schedule = (learning_rate, weight_decay, 1 - BETA1**step, 1 - BETA2**step)
+            schedule = (learning_rate, weight_decay, decoupled, step)
             if tied:
                 _add(dec[0], enc[0])
             else:
@@ -314,12 +315,13 @@ def _backward(
 
 
 @compiled
-def _adamw(w: Array, state: Array, schedule: tuple[float, float, float, float]) -> None:
-    real, (learning_rate, weight_decay, correction1, correction2) = w.dtype.type, schedule
-    keep, root = real(1 - learning_rate * weight_decay), np.sqrt(correction2)
-    rate, epsilon = real(learning_rate * root / correction1), real(EPSILON * root)
+def _adamw(w: Array, state: Array, schedule: tuple[float, float, bool, int]) -> None:
+    real, (learning_rate, decay, decoupled, step) = w.dtype.type, schedule
+    keep, coupled = real(1 - learning_rate * decay * decoupled), real(decay * (not decoupled))
+    root = np.sqrt(1 - BETA2**step)
+    rate, epsilon = real(learning_rate * root / (1 - BETA1**step)), real(EPSILON * root)
     for i in range(len(w)):
-        g = state[0, i]
+        g = state[0, i] + coupled * w[i]
         mean = real(BETA1) * state[1, i] + real(1 - BETA1) * g
         power = real(BETA2) * state[2, i] + real(1 - BETA2) * g * g
         state[1, i] = real(0) if abs(mean) < real(TINY) else mean

@@ -19,7 +19,7 @@ def reconstruction_loss(x: Tensor, x_hat: Tensor) -> Tensor:
 
 
 def l1_loss(f: Tensor, W_dec: Tensor) -> Tensor:
-    """Activations times the raw decoder norms, averaged over the batch and the features."""
+    """Activations times the decoder norms, averaged over the batch and the features."""
     return (f.mean(-2) * W_dec.norm(dim=-1)).mean(-1)
 
 

@@ -15,7 +15,7 @@ def train_plain(sae: SAE, x: Tensor, order: Tensor) -> tuple[Tensor, Tensor]:
     models, `x` holds all their rows, and `order` is (epochs, models, rows).
     """
     settings = sae.settings
-    optimiser = torch.optim.AdamW(
+    optimiser = (torch.optim.AdamW if settings.decoupled else torch.optim.Adam)(
         sae.parameters(), settings.learning_rate, weight_decay=settings.weight_decay
     )
     idle = torch.zeros_like(sae.b_enc, dtype=torch.long)  # samples since each feature last fired
@@ -29,7 +29,8 @@ def train_plain(sae: SAE, x: Tensor, order: Tensor) -> tuple[Tensor, Tensor]:
 
             loss = error = reconstruction_loss(batch, x_hat)
             if settings.l1:
-                loss = loss + settings.l1 * l1_loss(f, sae.W_dec)
+                decoder = sae.W_dec if settings.l1_on_raw else sae.decoder
+                loss = loss + settings.l1 * l1_loss(f, decoder)
             if settings.ghost_weight and dead.any():
                 loss = loss + settings.ghost_weight * ghost_loss(
                     batch, x_hat, sae.W_enc, sae.W_dec, dead, settings.ghost_function

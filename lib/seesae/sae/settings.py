@@ -27,9 +27,14 @@ class Settings:
     batch_size: int = 100
     learning_rate: float = 1e-4
     weight_decay: float = 0.0
-    """AdamW's decoupled decay, on every weight and bias."""
+    """The decay of every weight and bias."""
+    decoupled: bool = True
+    """Whether the decay shrinks weights directly (AdamW), or is added to the gradient (Adam)."""
     l1: float = 0.0
     """The weight of the L1 penalty."""
+    l1_on_raw: bool = True
+    """Whether that penalty multiplies by the decoder's raw norms, as the post's code does. The
+    model can then shrink them to dodge it. False uses the norms of the forward pass, all 1."""
     ghost_weight: float = 0.1
     """The weight of the ghost loss; 0 turns it off."""
     ghost_function: str = "softplus"

@@ -1,0 +1,56 @@
+"""The networks of the vision task: a plain CNN, a ResNet, and every step between them."""
+
+from collections import OrderedDict
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from seesae.bias.task import Task
+from seesae.bias.training import Training
+from seesae.checks import check_count
+
+CHANNELS = (3, 16, 32, 64)
+PLAIN = {"skips": False, "depth": 1, "batch_norm": False, "mlp_head": True}
+RESNET = {"skips": True, "depth": 2, "batch_norm": True, "mlp_head": False}
+TRAINING = Training("adam", 3e-3, batch_size=64, stop_loss=0.02, max_epochs=60, check_every=32)
+
+
+def convnet(task: Task, skips: bool, depth: int, batch_norm: bool, mlp_head: bool) -> nn.Module:
+    """Three blocks that each halve the image with `depth` convolutions, a mean pool, and a head.
+
+    "pool" is the pooling layer, and "representation" the last hidden one. With a linear head,
+    they are the same.
+    """
+    check_count("depth", depth)
+    n_classes = max(int(labels.max()) for labels in task.train.labels.values()) + 1
+    shape, width = (len(task.features), n_classes), CHANNELS[-1]
+    blocks = [_Block(*sizes, skips, depth, batch_norm) for sizes in pairwise(CHANNELS)]
+    hidden = [nn.Linear(width, width), nn.ReLU()] if mlp_head else [nn.Identity()]
+    layers = OrderedDict(
+        blocks=nn.Sequential(*blocks),
+        pool=nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten()),
+        representation=nn.Sequential(*hidden),
+        output=nn.Sequential(nn.Linear(width, shape[0] * shape[1]), nn.Unflatten(1, shape)),
+    )
+    return nn.Sequential(OrderedDict(layers))
+
+
+class _Block(nn.Module):
+    def __init__(self, n_in: int, n_out: int, skips: bool, depth: int, batch_norm: bool) -> None:
+        super().__init__()
+
+        def convolution(n: int, size: int, stride: int) -> list[nn.Module]:
+            layer = nn.Conv2d(n, n_out, size, stride, padding=size // 2, bias=not batch_norm)
+            nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+            return [layer, nn.BatchNorm2d(n_out)] if batch_norm else [layer]
+
+        layers = convolution(n_in, 3, stride=2)
+        for _ in range(depth - 1):
+            layers += [nn.ReLU(), *convolution(n_out, 3, stride=1)]
+        self.main = nn.Sequential(*layers)
+        self.skip = nn.Sequential(*convolution(n_in, 1, stride=2)) if skips else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.contiguous(memory_format=torch.channels_last)  # the faster layout on a CPU
+        return torch.relu(self.main(x) if self.skip is None else self.main(x) + self.skip(x))
