@@ -37,6 +37,7 @@ def read(tmp_path):
         (BARE, {"header_row": None}),
         ("Survey\n\n" + CLEAN, {"header_row": 3}),
         ("Sample ID,x,name,y\n7,1.5,a,2\n3,-3,b,4.25\n9,5,3,6\n", {}),
+        ("x,y,day\n1.5,2,01.02.2024\n-3,4.25,02.02.2024\n5,6,03.02.2024\n", {}),
         (",x,y\n0,1.5,2\n1,-3,4.25\n2,5,6\n", {}),
     ],
 )
@@ -59,6 +60,7 @@ def test_gives_the_clean_numbers(read, text, options):
         (CLEAN.replace("x", "é").encode("cp1252"), {}, "`encoding`"),
         (CLEAN + "oops,1\n", {}, "row 5 of column 'x' holds 'oops'"),
         (CLEAN + "\n1,inf\n", {}, "row 6 of column 'y' holds 'inf'"),
+        ("x,y\n1,2-\n3,4-\n", {}, "row 2 of column 'y' holds '2-'"),
         ("x,x\n1,2\n", {}, "two columns 'x'"),
         ("x,y\n", {}, "no rows"),
         ("", {}, "empty"),

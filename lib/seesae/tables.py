@@ -17,7 +17,8 @@ from seesae.checks import check_choice, check_count
 MAX_BYTES = 2 * 1024**3
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-")  # in a column of numbers
 ID_NAME = re.compile(r"(.*[\s_.-])?id|index|row|unnamed: \d+", re.IGNORECASE)
-ANY_NUMBER = r"[-+−(]?[$€£]?\s?\d[\d.,'\s]*([eE][-+]?\d+)?\s?[%$€£)]?"  # in anyone's spelling
+# A number in anyone's spelling, but not a date such as 01.02.2024.
+ANY_NUMBER = r"(?!.*\.\d\d?\.)[-+−(]?[$€£]?\s?\d[\d.,'\s]*([eE][-+]?\d+)?\s?[-%$€£)]?"
 
 
 def read_table(

@@ -200,3 +200,11 @@ def test_swapped_columns_are_refused():
 def test_bad_settings(settings, message):
     with pytest.raises(ValueError, match=message):
         fit(BLOBS, **settings)
+
+
+@both_recipes
+def test_standardising_undoes_units(recipe):
+    X = np.c_[BLOBS * [1e-4, 1e4], np.full(len(BLOBS), 0.1)]
+    model = fit(X, 3, recipe=recipe, standardise=True)
+    assert adjusted_rand_score(model.predict(X), fit(BLOBS, 3).labels_) > 0.95
+    np.testing.assert_allclose(model.anchors_.std(0)[:2], X.std(0)[:2], rtol=0.2)

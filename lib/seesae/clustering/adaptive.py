@@ -155,7 +155,7 @@ def _links_win(survey: Survey, linked: Adaptive, blobby: Adaptive, fit: Fit) -> 
         return False
     # Far fewer links are cut, by clusters that would pass as blobs nearly as well.
     as_blobs = mixtures.fit(linked.fire(survey.points)[0], rounds=1)
-    if cleaner > 10 and fit.likelihood - as_blobs.likelihood < 0.5:
+    if cleaner > 10 and fit.likelihood - as_blobs.likelihood < 0.2:
         return True
     # Or the clusters are no blobs: more of them fit much better, by Akaike's criterion.
     finer = mixtures.best(mixtures.ward_starts(2 * len(fit.blobs.means) + 4))

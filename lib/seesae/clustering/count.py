@@ -43,12 +43,12 @@ class Evidence:
 
     @property
     def trusts_peaks(self) -> bool:
-        """Whether nearly every blob is a peak of its own, with real dips in between."""
+        """Whether most blobs are peaks of their own, with real dips in between."""
         if self.by_peaks == 1:
             return bool(self.jumps.max(initial=0) < LONE_JUMP)
         spare = len(self.prominences) + 1 - self.by_peaks
         dip = np.median(self.dips[: self.by_peaks - 1])
-        return bool(spare <= min(self.by_peaks / 2, 10) and dip > DIP)
+        return bool(spare <= min(self.by_peaks, 12) and dip > DIP)
 
     @property
     def count(self) -> int:
@@ -72,13 +72,18 @@ def _simplest_mixture(mixtures: Mixtures, most: int, verbose: bool) -> Fit:
     """The best by Schwarz's criterion. Shrunk correlations are not charged for."""
     n, d = mixtures.points.shape
     sizes = sorted({math.ceil(most / 1.17**i) for i in range(40)} | {1})
-    fits, scores = [], []
-    for size in tqdm(sizes, "counting clusters", disable=not verbose, leave=False, ncols=80):
-        fits.append(mixtures.best(mixtures.ward_starts(size)))
-        scores.append(n * fits[-1].likelihood - size * (2 * d + 1) * math.log(n) / 2)
-        if len(scores) - np.argmax(scores) > 4 or size > n / MIN_SIZE:
+    fits: dict[int, Fit] = {}
+
+    def score(size: int) -> float:
+        if size not in fits:
+            fits[size] = mixtures.best(mixtures.ward_starts(size))
+        return n * fits[size].likelihood - size * (2 * d + 1) * math.log(n) / 2
+
+    for size in tqdm(sizes, "counting", disable=not verbose, delay=1, leave=False, ncols=80):
+        best = max([size, *fits], key=score)
+        if sizes.index(size) - sizes.index(best) > 3 or size > n / MIN_SIZE:
             break
-    return fits[np.argmax(scores)]
+    return fits[max(range(best, min(best + 2, most) + 1), key=score)]  # between the sizes tried
 
 
 def _peaks(points: np.ndarray, fit: Fit) -> list[tuple[float, float]]:

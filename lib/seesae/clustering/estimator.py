@@ -49,6 +49,9 @@ class SAEClustering(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         The width of the paper recipe's embedding. None is 2 / clusters.
     assign : "encoder" or "adjoint"
         The paper recipe's rule for labels. With the default's tied weights, the two are one.
+    standardise : bool
+        Whether to divide each column by its standard deviation, for columns in different units.
+        Unlike a scaler in a pipeline, this is saved with the model.
     random_state : int, RandomState or None
     verbose : bool
         Whether to show progress.
@@ -58,6 +61,8 @@ class SAEClustering(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
     labels_, n_clusters_
         Each row's cluster, and the number of clusters that hold a row.
     embedding_ : "blobs", "graph" or "paper"
+    scale_ : (columns,)
+        What each column is divided by.
     anchors_ : (anchors, columns)
     components_ : (clusters, anchors)
         Each cluster's decoder weight on each anchor.
@@ -74,6 +79,7 @@ class SAEClustering(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         n_anchors: int | None = None,
         sigma: float | None = None,
         assign: str = "encoder",
+        standardise: bool = False,
         random_state: Any = None,
         verbose: bool = False,
     ) -> None:
@@ -82,6 +88,7 @@ class SAEClustering(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         self.n_anchors = n_anchors
         self.sigma = sigma
         self.assign = assign
+        self.standardise = standardise
         self.random_state = random_state
         self.verbose = verbose
 
@@ -91,8 +98,10 @@ class SAEClustering(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         needed = 1 if self.n_clusters == "auto" else int(self.n_clusters)
         if len(X) < needed:
             raise ValueError(f"X has {len(X)} rows, too few for n_clusters={self.n_clusters}")
+        spread = (X - X[0]).std(axis=0) if self.standardise else np.ones(X.shape[1])
+        self.scale_ = np.where(spread > 0, spread, 1)
         with THREADS.limit(limits=1):  # sums split over threads round differently
-            model, self.evidence_ = self._fit_model(X)
+            model, self.evidence_ = self._fit_model(X / self.scale_)
         labels = np.concatenate([model.read(rows)[0] for rows in self._chunks(X)])
 
         # The default numbers its clusters from the largest down; the post keeps its own order.
@@ -124,7 +133,7 @@ class SAEClustering(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
     def embed(self, X: Any) -> np.ndarray:
         """The SAE's input: a column for each anchor, and by default one more for "far away"."""
         X = self._rows(X)
-        return self.model_.embed(X)
+        return self.model_.embed(X / self.scale_)
 
     def save(self, path: str | Path) -> None:
         """Write one safetensors file. A `random_state` that is no integer is saved as None."""
@@ -147,7 +156,7 @@ class SAEClustering(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
 
     @property
     def anchors_(self) -> np.ndarray:
-        return self.model_.anchors
+        return self.model_.anchors * self.scale_
 
     @property
     def sae_(self) -> SAE:
@@ -168,6 +177,7 @@ class SAEClustering(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
     def _check_settings(self) -> None:
         check_choice("recipe", self.recipe, N_ANCHORS)
         check_choice("assign", self.assign, RULES)
+        check_choice("standardise", self.standardise, (False, True))
         if self.sigma is not None:
             check_positive("sigma", self.sigma)
             if self.recipe != "paper":
@@ -217,7 +227,7 @@ class SAEClustering(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
     def _chunks(self, X: np.ndarray) -> Iterator[np.ndarray]:
         starts = range(0, len(X), CHUNK)
         for start in tqdm(starts, "labelling", disable=not self.verbose, delay=1, ncols=80):
-            yield X[start : start + CHUNK]
+            yield X[start : start + CHUNK] / self.scale_
 
 
 def _settle(labels: np.ndarray) -> np.ndarray:

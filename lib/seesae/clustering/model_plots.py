@@ -25,6 +25,7 @@ def to_plane(model: SAEClustering, X: Any) -> pd.DataFrame:
         return pd.DataFrame(np.c_[rows, np.zeros(len(rows))], columns=[names[0], " "])
     if rows.shape[1] == 2:
         return pd.DataFrame(rows, columns=names)
+    rows, anchors = rows / model.scale_, anchors / model.scale_
     pca = PCA(2, random_state=0).fit(anchors if len(anchors) > 1 else np.eye(rows.shape[1]))
     return pd.DataFrame(pca.transform(rows), columns=[f"principal component {i}" for i in (1, 2)])
 
@@ -37,10 +38,11 @@ def plot_features(model: SAEClustering, X: Any, most: int = 20) -> tuple[Figure,
     n_columns = math.ceil(len(weights) / n_rows)
     size = (max(2.4 * n_columns, 6.5), 2.3 * n_rows + 0.8)
     figure, axes = plt.subplots(n_rows, n_columns, figsize=size, squeeze=False)
-    shown = slice(None, None, math.ceil(len(anchors) / 150))  # more would hide the points
+    room = np.clip(len(points) // 8, 5 * len(weights), 150)  # more anchors would hide the points
+    shown = slice(None, None, math.ceil(len(anchors) / room))
     for i, ax in enumerate(axes.flat[: len(weights)]):
         plot_feature(points, f[:, i], anchors[shown], weights[i, shown], ax=ax)
-        ax.set_title(f"cluster {i}")
+        ax.set(title=f"cluster {i}", aspect="auto")
     for ax in axes.flat[len(weights) :]:
         ax.remove()
     figure.supxlabel(points.columns[0], fontsize="medium", parse_math=False)

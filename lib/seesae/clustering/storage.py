@@ -24,7 +24,7 @@ def write_model(path: Path, settings: dict[str, Any], fitted: dict[str, Any]) ->
     model, evidence, labels = fitted["model_"], fitted["evidence_"], fitted["labels_"]
     header = {"version": VERSION, "settings": settings, "embedding": model.kind}
     header["columns"] = list(fitted.get("feature_names_in_", []))
-    arrays = {"labels": labels.astype(np.min_scalar_type(labels.max()))}
+    arrays = {"labels": labels.astype(np.min_scalar_type(labels.max())), "scale": fitted["scale_"]}
     for name, value in (asdict(model) | {"evidence": evidence and asdict(evidence)}).items():
         if isinstance(value, dict):
             arrays |= {f"{name}.{part}": array for part, array in value.items()}
@@ -77,7 +77,8 @@ def _fitted(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> dict[str, 
         "model_": model,
         "labels_": arrays["labels"].astype(np.int64),
         "n_clusters_": int(arrays["labels"].max()) + 1,
-        "n_features_in_": model.anchors.shape[1],
+        "n_features_in_": len(arrays["scale"]),
+        "scale_": arrays["scale"],
         "evidence_": Evidence(**group("evidence")) if group("evidence") else None,
     }
     if header["columns"]:
