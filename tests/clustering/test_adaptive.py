@@ -89,3 +89,8 @@ def test_pictures_in_any_dimension(n_columns):
 def test_a_given_count_has_no_evidence():
     with pytest.raises(ValueError, match="the count was given"):
         plot_evidence(SAEClustering(3).fit(X3[:50]))
+
+
+def test_one_wild_row_does_not_take_a_cluster():
+    labels = SAEClustering(3, random_state=0).fit_predict(np.vstack([X3, [-9999, -9999]]))
+    assert adjusted_rand_score(Y3, labels[:-1]) > 0.95

@@ -48,11 +48,11 @@ class Graph:
         return (owned.T @ self.links @ owned).toarray() + TREE_WEIGHT * (tree | tree.T)
 
     def cut(self, labels: np.ndarray) -> float:
-        """The share of a cluster's links that leave it, averaged over the clusters."""
+        """The share of a cluster's links that leave it, averaged; a lone outlier counts as 1."""
         start, end = (labels[ends] for ends in self.links.nonzero())
         total = np.bincount(start, minlength=labels.max() + 1)
-        leaving = np.bincount(start, start != end, minlength=len(total))
-        return float(np.mean((leaving / np.maximum(total, 1))[np.unique(labels)]))
+        staying = np.bincount(start, start == end, minlength=len(total))
+        return float(1 - np.mean((staying / np.maximum(total, 1))[np.unique(labels)]))
 
     def modes(self, n: int, weights: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The slowest `n` modes of diffusion: rates (n,) and orthonormal shapes (anchors, n)."""
