@@ -11,7 +11,7 @@ dependencies:
   - ipywidgets>=8.1
   - joblib>=1.4
   - jupyterlab>=4.2
-  - matplotlib-base>=3.9
+  - matplotlib-base>=3.10
   - numba>=0.61
   - numpy>=2.0
   - pandas>=2.2

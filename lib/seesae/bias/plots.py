@@ -36,7 +36,9 @@ def title(figure: Figure, text: str, runs: pd.DataFrame, **counting: Any) -> Non
     figure.text(0.5, 1, learned_note(runs, **counting), transform=below, **look)
 
 
-def plot_variance(runs: pd.DataFrame, x: str, *, ax: Axes, y: str = "pooled", **options: Any) -> Axes:
+def plot_variance(
+    runs: pd.DataFrame, x: str, *, ax: Axes, y: str = "pooled", **options: Any
+) -> Axes:
     """Each feature's variance explained in each condition `x`, over the networks that learned."""
     options.setdefault("order", list(runs[x].unique()))
     options.setdefault("hue_order", sorted(runs.feature.unique()))

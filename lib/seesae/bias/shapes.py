@@ -29,7 +29,7 @@ INKS = {
 
 
 def shape_task(seed: int, side: int = 24, n_train: int = 4096, n_test: int = 1024) -> Task:
-    """Images (examples, 3, side, side) in [0, 1], with independent features "colour" and "shape"."""
+    """Images (examples, 3, side, side) in [0, 1], with the features "colour" and "shape"."""
     check_count("side", side, least=12)
 
     def draw(n: int, rng: Generator) -> Split:

@@ -6,7 +6,9 @@ from typing import Any
 import pandas as pd
 
 
-def by_seed(runs: pd.DataFrame, columns: str | Sequence[str], value: str = "pooled") -> pd.DataFrame:
+def by_seed(
+    runs: pd.DataFrame, columns: str | Sequence[str], value: str = "pooled"
+) -> pd.DataFrame:
     """A row for each seed and a column for each condition, averaging repeats.
 
     A network that did not learn gives NaN, so its seed drops out of any comparison that needs it.

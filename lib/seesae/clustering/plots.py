@@ -13,7 +13,8 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.metrics.cluster import contingency_matrix
 
 from seesae.checks import as_array, as_matrix, check_choice
-from seesae.lab.style import BLACK, BLUE, GREEN, ORANGE, PINK, RED, SKY
+from seesae.clustering.trial import CUT_OFF
+from seesae.lab.style import BLACK, BLUE, GREEN, ORANGE, PINK, RED, SKY, reference_line
 
 TITLES = {
     "basic_blobs": "Basic Blobs",
@@ -47,6 +48,18 @@ def dataset_panels(
     return figure, dict(zip(datasets, axes[0], strict=True))
 
 
+def entropy_axis(ax: Axes, wide: bool = False) -> Axes:
+    """Label y as cluster entropy, and mark the post's cut-off. `wide` is a log scale above it."""
+    reference_line(ax, "the post's cut-off", y=CUT_OFF)
+    if wide:
+        ax.set_yscale("symlog", linthresh=CUT_OFF, linscale=0.6)
+        ticks = [0, 0.05, 0.1, 0.2, 0.5, 1, 2]
+        ax.set_yticks(ticks, [f"{tick:g}" for tick in ticks])
+        ax.set_ylim(0, 3)
+    ax.set_ylabel("cluster entropy (nats)")
+    return ax
+
+
 def match_clusters(classes: Any, labels: Any) -> np.ndarray:
     """Renumber clusters by the class that each overlaps most, one to one: (points,).
 
@@ -72,7 +85,7 @@ def plot_clusters(
     ax, points = _plane(ax, points, labels)
     labels = as_array(labels)
     noise = labels.astype(object) == -1
-    ax.scatter(*points[noise].T, s=size, color=FAINT, linewidths=0)
+    ax.scatter(*_xy(points[noise]), s=size, color=FAINT, linewidths=0)
     if noise.all():
         return ax
     points, labels = points[~noise], labels[~noise]
@@ -80,7 +93,7 @@ def plot_clusters(
     for look in np.unique(looks):
         members = looks == look
         ax.scatter(
-            *points[members].T,
+            *_xy(points[members]),
             s=size,
             color=COLOURS[look % len(COLOURS)],
             marker=MARKERS[look % len(MARKERS)],
@@ -105,8 +118,8 @@ def plot_activation(
     ax, points = _plane(ax, points, activation)
     values = as_array(activation)
     on, norm = values > 0, Normalize(0, vmax or values.max() or 1)
-    ax.scatter(*points[~on].T, s=size, color=FAINT, linewidths=0)
-    ax.scatter(*points[on].T, s=size, c=values[on], cmap="viridis_r", norm=norm, linewidths=0)
+    ax.scatter(*_xy(points[~on]), s=size, color=FAINT, linewidths=0)
+    ax.scatter(*_xy(points[on]), s=size, c=values[on], cmap="viridis_r", norm=norm, linewidths=0)
     return ax
 
 
@@ -122,7 +135,7 @@ def plot_feature(
     weights = as_array(weights)
     relative = weights / (np.abs(weights).max() or 1)
     ax.scatter(
-        *anchors.T,
+        *_xy(anchors),
         s=42 * np.abs(relative),
         c=relative,
         cmap="RdBu_r",
@@ -143,6 +156,10 @@ def _plane(ax: Axes | None, points: Any, values: Any) -> tuple[Axes, np.ndarray]
     ax = ax or plt.gca()
     ax.set_aspect("equal", adjustable="datalim")
     return ax, points
+
+
+def _xy(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return points[:, 0], points[:, 1]
 
 
 def _codes(labels: Any) -> np.ndarray:

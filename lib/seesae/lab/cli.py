@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from seesae.lab import paths
-from seesae.lab.notebooks import all_notebooks, find_notebook
+from seesae.lab.notebooks import Notebook, all_notebooks, find_notebook
+from seesae.lab.parameters import check_known
 from seesae.lab.publish import make_figures, run_notebook
 from seesae.lab.runner import NotebookError
+from seesae.lab.verify import differences
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -37,14 +39,31 @@ def _run(args: argparse.Namespace) -> None:
 
 
 def _figures(args: argparse.Namespace) -> None:
-    paper = [notebook for notebook in all_notebooks().values() if notebook.part]
-    notebooks = [find_notebook(name) for name in args.names] or paper
-    for notebook in notebooks:
-        if notebook not in all_notebooks().values():
-            raise ValueError(f"{notebook.path} is not one of the paper's; use `seesae run`")
     out = Path(args.out).expanduser()
-    make_figures(notebooks, out, args.quick)
+    make_figures(_chosen(args.names, with_tools=args.quick), out, args.quick)
     print(out / "README.md")
+
+
+def _verify(args: argparse.Namespace) -> None:
+    notebooks, committed = _chosen(args.names), Path(args.figures).expanduser()
+    if not committed.is_dir():
+        raise ValueError(f"there is no folder {committed} to compare with")
+    rerun = paths.build_dir() / "verify"
+    make_figures(notebooks, rerun)
+    found = [line for n in notebooks for line in differences(committed / n.name, rerun / n.name)]
+    if found:
+        print(*found, sep="\n")
+        raise ValueError(f"{len(found)} differences between {committed} and {rerun}")
+    print(f"The tables and verdicts in {committed} agree with the rerun.")
+
+
+def _chosen(names: Sequence[str], with_tools: bool = False) -> list[Notebook]:
+    """The named notebooks, or else all the experiments that need no extra."""
+    notebooks = all_notebooks()
+    for name in names:
+        check_known("notebook", name, notebooks)
+    usual = [n for n in notebooks.values() if not n.extra and (n.part or with_tools)]
+    return [notebooks[name] for name in names] or usual
 
 
 def _list(args: argparse.Namespace) -> None:
@@ -73,6 +92,11 @@ def _parser() -> argparse.ArgumentParser:
     figures.add_argument("--quick", action="store_true", help="at a small size")
     figures.add_argument("--out", metavar="DIR", required=True)
     figures.set_defaults(command=_figures)
+
+    verify = commands.add_parser("verify", help="rerun, and compare with saved tables and verdicts")
+    verify.add_argument("names", nargs="*", metavar="NAME", help="default: all the experiments")
+    verify.add_argument("--figures", metavar="DIR", required=True, help="the saved results")
+    verify.set_defaults(command=_verify)
 
     listing = commands.add_parser("list", help="list the notebooks with their parameters")
     listing.add_argument("names", nargs="*", metavar="NAME")

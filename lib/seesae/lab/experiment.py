@@ -103,7 +103,7 @@ class Experiment:
         for label, other in (also or {}).items():
             value, *ends, _ = claims.interval(other, statistic)
             flipped = claims.verdict(ends[0], ends[1], above, below)
-            differs = f", which would be {flipped}" if flipped != verdict else ""
+            differs = f", which the rule would call {flipped}" if flipped != verdict else ""
             notes.append(f"{label}: {claims.describe_interval(value, *ends)}{differs}.")
         row = (
             *(id, statement, source_value, measured, low, high, n_seeds),

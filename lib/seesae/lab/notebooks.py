@@ -32,8 +32,22 @@ class Notebook:
         return match[1] if match and match[1] in PARTS else None
 
     @cached_property
+    def _content(self) -> Any:
+        return nbformat.read(self.path, as_version=4)
+
+    @property
     def cells(self) -> list[Any]:
-        return nbformat.read(self.path, as_version=4).cells
+        return self._content.cells
+
+    @property
+    def seconds(self) -> float:
+        """Roughly what it takes at full size on two cores, from its metadata."""
+        return self._content.metadata.get("seesae", {}).get("seconds", 60)
+
+    @property
+    def extra(self) -> str | None:
+        """The optional extra that it needs, from its metadata."""
+        return self._content.metadata.get("seesae", {}).get("extra")
 
     @property
     def title(self) -> str:

@@ -1,20 +1,21 @@
 """The paper: claims.csv and README.md, generated from the notebooks' folders."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 import pandas as pd
 
 from seesae.lab import markdown
 from seesae.lab.claims import COLUMNS, VERDICTS, describe_interval
-from seesae.lab.files import write_table, write_text
 from seesae.lab.notebooks import all_notebooks
+from seesae.lab.provenance import read_environment
 
 PART_TITLES = {
     "sae": "SAEs you can see",
     "bias": "Biased representations",
     "joint": "Where the two meet",
-    None: "Other notebooks",
+    None: "Further notebooks",
 }
 OPENING = """\
 # SAEs you can see, and the features that networks hide
@@ -35,17 +36,23 @@ where we follow the source's set-up, and `ours` where we had to design one. A fa
 is no refutation of the source: it shows that the effect did not carry over to our design."""
 
 
-def write_paper(out: Path) -> None:
-    notebooks = [n for n in all_notebooks().values() if (out / n.name / "README.md").exists()]
-    claims = read_claims([out / notebook.name for notebook in notebooks])
+def compose_paper(folders: Mapping[str, Path]) -> tuple[str, pd.DataFrame]:
+    """The page and the table of claims, given where each notebook's results are."""
+    notebooks = all_notebooks()
+    done = {name: folders[name] for name in notebooks if (folders[name] / "README.md").exists()}
+    claims = read_claims(list(done.values()))
     blocks = [OPENING, "## What we found", *_findings(claims), HOW_TO_READ]
     for part, title in PART_TITLES.items():
-        names = [notebook.name for notebook in notebooks if notebook.part == part]
+        names = [name for name in done if notebooks[name].part == part]
         blocks += [f"## {title}"] * bool(names)
         for name in names:
-            blocks += _experiment(out / name, claims[claims.notebook == name])
-    write_table(out / "claims.csv", claims)
-    write_text(out / "README.md", "\n\n".join(blocks) + "\n")
+            blocks += _experiment(name, done[name], claims[claims.notebook == name])
+    environments = {
+        "- " + ", ".join(f"{key} {value}" for key, value in read_environment(folder).items())
+        for folder in done.values()
+    }
+    blocks += ["## What made these figures", "\n".join(sorted(environments))]
+    return "\n\n".join(blocks) + "\n", claims
 
 
 def read_claims(folders: list[Path]) -> pd.DataFrame:
@@ -80,14 +87,14 @@ def _findings(claims: pd.DataFrame) -> list[str]:
     return [*blocks, "### How to read a verdict"]
 
 
-def _experiment(folder: Path, claims: pd.DataFrame) -> list[str]:
+def _experiment(name: str, folder: Path, claims: pd.DataFrame) -> list[str]:
     """Its title and question, which open its readable copy, then its figures and verdicts."""
     text = (folder / "README.md").read_text(encoding="utf-8")
     title, question, *_ = text.split("\n\n")
     figures = re.findall(r"^!\[(.+\.png)\]\(.+\)\n\n(\*.+\*)$", text, flags=re.MULTILINE)
     return [
         f"##{title}",
-        f"{question} [Read the executed notebook.]({folder.name}/README.md)",
-        *(f"![{file}]({folder.name}/{file})\n\n{caption}" for file, caption in figures),
+        f"{question} [Read the executed notebook.]({name}/README.md)",
+        *(f"![{file}]({name}/{file})\n\n{caption}" for file, caption in figures),
         *(markdown.claim(row) for row in claims.to_dict("records")),
     ]

@@ -2,21 +2,25 @@
 
 import hashlib
 import json
+import math
 import shutil
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
 from seesae.lab import paths
-from seesae.lab.files import atomically, write_text
+from seesae.lab.files import atomically, write_table, write_text
 from seesae.lab.fingerprint import folder_fingerprint
-from seesae.lab.notebooks import Notebook
-from seesae.lab.paper import write_paper
+from seesae.lab.notebooks import Notebook, all_notebooks
+from seesae.lab.paper import compose_paper
+from seesae.lab.provenance import write_environment
 from seesae.lab.runner import execute
+
+QUICK_SECONDS = 8  # what a notebook usually takes at quick size
 
 
 def run_notebook(notebook: Notebook, overrides: Mapping[str, Any], out: Path) -> None:
@@ -37,44 +41,66 @@ def make_figures(notebooks: Sequence[Notebook], out: Path, quick: bool = False) 
     out.mkdir(parents=True, exist_ok=True)
     stamps = paths.build_dir() / "stamps" / _digest(str(out.resolve()))[:16]
     stamps.mkdir(parents=True, exist_ok=True)
-    for position, notebook in enumerate(notebooks, start=1):
-        label, folder = f"[{position}/{len(notebooks)}] {notebook.name}", out / notebook.name
-        stamp, inputs = stamps / notebook.name, _digest([notebook.inputs(), quick])
-        with FileLock(stamp.with_suffix(".lock")):  # a second run waits, then finds it current
-            if stamp.exists() and stamp.read_text() == _digest(
-                [inputs, folder_fingerprint(folder)]
-            ):
-                _report(f"{label}: up to date")
+
+    def stamp(notebook: Notebook) -> str:
+        return _digest([notebook.inputs(), quick, folder_fingerprint(out / notebook.name)])
+
+    def is_current(notebook: Notebook) -> bool:
+        path = stamps / notebook.name
+        return path.exists() and path.read_text() == stamp(notebook)
+
+    stale = [notebook for notebook in notebooks if not is_current(notebook)]
+    _report(f"{len(notebooks) - len(stale)} of {len(notebooks)} notebooks are up to date")
+    for notebook in _with_progress(stale, quick):
+        with FileLock(stamps / f"{notebook.name}.lock"):
+            if is_current(notebook):  # another run made it while this one waited
                 continue
-            _report(label)
-            start = time.monotonic()
-            with (
-                execute(notebook, {"quick": True} if quick else {}) as results,
-                FileLock(stamps / "paper.lock"),
-            ):
-                _replace_folder(results, folder)
-                write_paper(out)
-            write_text(stamp, _digest([inputs, folder_fingerprint(folder)]))
-            _report(f"{label}: done in {time.monotonic() - start:.0f} s")
+            with execute(notebook, {"quick": True} if quick else {}) as results:
+                write_environment(results)
+                with FileLock(stamps / "paper.lock"):
+                    _publish(out, {notebook.name: results})
+            write_text(stamps / notebook.name, stamp(notebook))
     with FileLock(stamps / "paper.lock"):
-        write_paper(out)
+        _publish(out, {})
 
 
-def _replace_folder(source: Path, target: Path) -> None:
-    """By renaming, so that `target` is never part old and part new."""
-    new, old = (target.with_name(f".{target.name}.{age}") for age in ("new", "old"))
-    for leftover in (new, old):
-        shutil.rmtree(leftover, ignore_errors=True)
+def _publish(out: Path, results: Mapping[str, Path]) -> None:
+    """Put these notebooks' results in `out`, with a paper that agrees with them.
+
+    Everything is first written to a hidden folder there, and then only renamed, so a full disk or
+    an interrupt cannot leave a result half written, or part old and part new.
+    """
+    staging = out / ".staging"
+    shutil.rmtree(staging, ignore_errors=True)  # left by a run that was killed
     try:
-        shutil.move(source, new)
-        if target.exists():
-            target.rename(old)
-        new.rename(target)
+        staging.mkdir()
+        folders = {name: out / name for name in all_notebooks()}
+        folders |= {name: Path(shutil.move(f, staging / name)) for name, f in results.items()}
+        page, claims = compose_paper(folders)
+        write_text(staging / "README.md", page)
+        write_table(staging / "claims.csv", claims)
+        for name in [*results, "claims.csv", "README.md"]:
+            if (out / name).is_dir():
+                (out / name).rename(staging / f"{name}.old")
+            (staging / name).replace(out / name)
     finally:
-        if old.exists() and not target.exists():
-            old.rename(target)
-        for leftover in (new, old):
-            shutil.rmtree(leftover, ignore_errors=True)
+        for old in staging.glob("*.old"):
+            if not (out / old.stem).exists():
+                old.rename(out / old.stem)
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def _with_progress(notebooks: Sequence[Notebook], quick: bool) -> Iterator[Notebook]:
+    """Reports each notebook, with the time left: its usual time, scaled by the pace so far."""
+    usual = [QUICK_SECONDS if quick else notebook.seconds for notebook in notebooks]
+    start = time.monotonic()
+    for i, notebook in enumerate(notebooks):
+        began = time.monotonic()
+        pace = (began - start + 60) / (sum(usual[:i]) + 60)  # a minute of trust in the usual
+        label = f"[{i + 1}/{len(notebooks)}] {notebook.name}"
+        _report(f"{label}: about {math.ceil(pace * sum(usual[i:]) / 60)} min left in all")
+        yield notebook
+        _report(f"{label}: done in {time.monotonic() - began:.0f} s")
 
 
 def _check_folder(out: Path) -> None:

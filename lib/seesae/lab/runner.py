@@ -30,6 +30,8 @@ def execute(notebook: Notebook, overrides: Mapping[str, Any]) -> Iterator[Path]:
     """
     build = paths.build_dir()
     (build / "running").mkdir(parents=True, exist_ok=True)
+    if not paths.CHECKOUT:  # or numba would write into the installed package
+        os.environ.setdefault("NUMBA_CACHE_DIR", str(build / "numba"))
     logging.getLogger("papermill").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory(prefix=f"{notebook.name}-", dir=build / "running") as scratch:
         results, copy = Path(scratch, "results"), Path(scratch, notebook.path.name)

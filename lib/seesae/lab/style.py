@@ -14,7 +14,7 @@ PALETTE = [BLUE, ORANGE, GREEN, PINK, SKY, RED, GREY, BLACK]
 
 def use_style() -> None:
     """Start from matplotlib's defaults, so that a user's own settings cannot change a figure."""
-    mpl.style.use("default")
+    mpl.rcdefaults()
     sns.set_theme("paper", "ticks", PALETTE, font="DejaVu Sans", font_scale=1.1)
     mpl.rcParams.update(
         {
@@ -81,7 +81,7 @@ def plot_seeds(
         shared.setdefault("color", BLUE)
     # seaborn's jitter draws from NumPy's global generator, which would change every file.
     sns.stripplot(data, jitter=False, dodge=hue not in (None, x), size=4, alpha=0.55, **shared)
-    sns.barplot(data, estimator=estimator, errorbar=None, alpha=0.25, legend=False, **shared)
+    sns.barplot(data, estimator=estimator, errorbar=None, alpha=0.25, **shared | {"legend": False})
     return ax
 
 

@@ -2,15 +2,20 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from itertools import product
 from typing import Any
 
 import pandas as pd
-from joblib import Parallel, delayed
+from joblib import Parallel, delayed, parallel_config
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
+
+CONNECT_SECONDS = 5
+_ONE_AT_A_TIME = threading.RLock()  # the threads of a Dask worker would share torch's generator
 
 
 def sweep(function: Callable[..., Any], conditions: Mapping[str, Iterable[Any]]) -> pd.DataFrame:
@@ -18,17 +23,18 @@ def sweep(function: Callable[..., Any], conditions: Mapping[str, Iterable[Any]])
 
     It returns one row (a dict) or several (a list of dicts, or a DataFrame). The result has those
     rows in the order of the conditions, with a column for each condition in front. Each call
-    runs on one thread, so the number of workers (`SEESAE_JOBS`) does not change the result.
+    runs on one thread, so the result does not depend on how many workers there are, or where.
     """
     levels = {name: list(values) for name, values in conditions.items()}
     for name, values in levels.items():
         if len(set(map(repr, values))) < len(values):  # its seeds would count twice
             raise ValueError(f"{name} repeats a value: {values}")
     grid = [dict(zip(levels, values, strict=True)) for values in product(*levels.values())]
-    calls = Parallel(_n_jobs(), return_as="generator")(delayed(_call)(function, c) for c in grid)
     name = getattr(function, "__name__", "runs")
-    progress = tqdm(calls, name, total=len(grid), mininterval=1, smoothing=0, ncols=80)
-    return pd.DataFrame([row for rows in progress for row in rows])
+    with _workers():
+        calls = Parallel(return_as="generator")(delayed(_call)(function, c) for c in grid)
+        progress = tqdm(calls, name, total=len(grid), mininterval=1, smoothing=0, ncols=80)
+        return pd.DataFrame([row for rows in progress for row in rows])
 
 
 @cache
@@ -41,14 +47,33 @@ def use_one_thread() -> None:
 
 def _call(function: Callable[..., Any], condition: dict[str, Any]) -> list[dict[str, Any]]:
     use_one_thread()
-    result = function(**condition)
+    with _ONE_AT_A_TIME:
+        result = function(**condition)
     if isinstance(result, pd.DataFrame):
         result = result.to_dict("records")
     return [condition | row for row in ([result] if isinstance(result, dict) else result)]
 
 
-def _n_jobs() -> int:
-    text = os.environ.get("SEESAE_JOBS")
-    if text and not (text.isdigit() and int(text) > 0):
-        raise ValueError(f"SEESAE_JOBS must be a whole number, at least 1; got {text!r}")
-    return int(text) if text else -1
+@contextmanager
+def _workers() -> Iterator[None]:
+    """This machine's cores, or the Dask cluster at `SEESAE_SCHEDULER`."""
+    jobs, address = os.environ.get("SEESAE_JOBS"), os.environ.get("SEESAE_SCHEDULER")
+    if jobs and not (jobs.isdigit() and int(jobs) > 0):
+        raise ValueError(f"SEESAE_JOBS must be a whole number, at least 1; got {jobs!r}")
+    if address:
+        with _connect(address), parallel_config("dask", n_jobs=-1):
+            yield
+    else:
+        with parallel_config("loky", n_jobs=int(jobs or -1), inner_max_num_threads=1):
+            yield
+
+
+def _connect(address: str) -> Any:
+    try:
+        from distributed import Client
+
+        return Client(address, timeout=CONNECT_SECONDS)
+    except ImportError:
+        raise ValueError("SEESAE_SCHEDULER needs the dask extra: pip install '.[dask]'") from None
+    except OSError:
+        raise ValueError(f"no Dask scheduler answers at {address} (SEESAE_SCHEDULER)") from None

@@ -250,7 +250,7 @@ def _ghost(
     grad[:] = 0
     for j in np.flatnonzero(dead):
         for side, W in enumerate((W_enc, W_dec)):
-            slope = real(-weight * _slope(function, -_dot(W, j, means, side)))
+            slope = real(-weight * _slope(function, -_dot(W, int(j), means, side)))
             for c in range(n_inputs):
                 grad[side, j, c] = slope * means[side, c]
                 pull[side, c] += slope * W[j, c]

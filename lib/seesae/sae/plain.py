@@ -16,7 +16,10 @@ def train_plain(sae: SAE, x: Tensor, order: Tensor) -> tuple[Tensor, Tensor]:
     """
     settings = sae.settings
     optimiser = (torch.optim.AdamW if settings.decoupled else torch.optim.Adam)(
-        sae.parameters(), settings.learning_rate, weight_decay=settings.weight_decay
+        sae.parameters(),
+        settings.learning_rate,
+        weight_decay=settings.weight_decay,
+        fused=order.ndim == 3,  # pays for a stack's larger tensors
     )
     idle = torch.zeros_like(sae.b_enc, dtype=torch.long)  # samples since each feature last fired
     losses, n_dead = [], []

@@ -1,0 +1,3 @@
+from seesae.lab.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+import torch
+
+from seesae.bias.bits import EASY, HARD, Feature, bit_task
+from seesae.bias.shapes import INKS, shape_task
+from seesae.bias.strings import START, repeat, string_task, word
+
+AND = Feature(lambda a, b, c: a and b and c, n_bits=3)
+
+
+def test_the_labels_are_the_functions_of_the_bits():
+    train = bit_task({"easy": EASY, "hard": HARD}, seed=0).train
+    assert train.x.shape == (8192, 32)
+    assert (train.x[:, :4] == train["easy"][:, None]).all()
+    assert (train.x[:, 16:20].sum(1) % 2 == train["hard"]).all()
+    assert (train.x[:, 16:20] @ torch.tensor([1.0, 2, 4, 8]) == train["hard.pattern"]).all()
+    assert (train.x.mean(0) - 0.5).abs().max() < 0.03
+
+
+def test_labels_are_balanced_and_independent_whatever_the_function():
+    rare = Feature(lambda a: a, 1, prevalence=0.1)
+    labels = np.array(list(bit_task({"a": AND, "b": HARD, "c": rare}, 0).train.labels.values()))
+    np.testing.assert_allclose(labels.mean(axis=1), [0.5, 0.5, 0.1], atol=0.02)
+    np.testing.assert_allclose(np.corrcoef(labels), np.eye(3), atol=0.04)
+
+
+def test_four_seeds_cover_both_input_and_output_positions():
+    tasks = [bit_task({"easy": EASY, "hard": HARD}, seed, 200) for seed in range(4)]
+    seen = {(bool((t.train.x[:, 0] == t.train["easy"]).all()), t.features[0]) for t in tasks}
+    assert len(seen) == 4
+
+
+def test_a_feature_that_cannot_work_is_refused():
+    with pytest.raises(ValueError, match="constant"):
+        bit_task({"never": Feature(lambda a: a > 1, 1)}, 0)
+    with pytest.raises(ValueError, match="20 bits do not fit"):
+        Feature(lambda *bits: bits[0], n_bits=5, copies=4)
+
+
+def test_strings_give_their_labels_and_the_decoder_sees_only_earlier_answers():
+    train = string_task({"word": word(3), "same": repeat()}, seed=0, n_noise=2).train
+    x = train.x
+    assert ((x[:, :3] == torch.tensor([0, 1, 2])).all(1) == train["word"]).all()
+    assert ((x[:, 3] == x[:, 4]) == train["same"]).all()
+    assert x.shape[1] == 9 and (x[:, 7] == START).all() and (x[:, 8] == train["word"]).all()
+    assert all(
+        abs(train["same"][x[:, 4] == letter].float().mean() - 0.5) < 0.05 for letter in range(4)
+    )
+
+
+def test_every_input_position_meets_every_output_position():
+    features, seen = {"long": word(6), "a": word(1), "b": word(1)}, set()
+    for seed in range(9):
+        task = string_task(features, seed, n_train=200)
+        present = task.train.x[task.train["long"] == 1]
+        seen.add((int((present == present[0]).all(0).int().argmax()), task.features.index("long")))
+    assert len(seen) == 9
+
+
+def test_images_show_their_colour_and_ink_does_not_tell_the_shape():
+    train = shape_task(0).train
+    inks = torch.tensor(list(INKS.values()))[train["colour"]]
+    torch.testing.assert_close(train.x.amax((2, 3)), inks)
+    area = train.x.sum((1, 2, 3)) / inks.sum(1)
+    means = torch.stack([area[train["shape"] == shape].mean() for shape in range(4)])
+    assert means.max() / means.min() < 1.08

@@ -1,0 +1,65 @@
+import os
+import subprocess
+import sys
+
+import matplotlib
+import matplotlib.pyplot as plt
+import nbformat
+import pytest
+
+from seesae.lab.sweep import use_one_thread
+
+matplotlib.use("agg")
+
+PARAMETERS = """\
+size: int = 3  # how many
+rate: float | None = None
+names: list[str] = ["a"]
+n_seeds: int = 2
+quick: bool = False
+output_dir: str | None = None"""
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Each test has its own build folder, and one thread."""
+    monkeypatch.setenv("SEESAE_BUILD", str(tmp_path / "build"))
+    monkeypatch.setenv("SEESAE_JOBS", "1")
+    monkeypatch.delenv("SEESAE_SCHEDULER", raising=False)
+    import torch  # noqa: F401  (so that its threads are limited too)
+
+    use_one_thread()
+    yield
+    plt.close("all")
+
+
+@pytest.fixture
+def write_notebook():
+    """Writes a small notebook with the usual parameters, and the given code."""
+
+    def write(path, *code):
+        cells = [
+            nbformat.v4.new_markdown_cell("# A title?\n\nA question?"),
+            nbformat.v4.new_code_cell(PARAMETERS, metadata={"tags": ["parameters"]}),
+            *map(nbformat.v4.new_code_cell, code),
+        ]
+        kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+        path.parent.mkdir(parents=True, exist_ok=True)
+        nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel}), path)
+        return path
+
+    return write
+
+
+@pytest.fixture
+def python():
+    """Runs this interpreter in a new process."""
+
+    def run(*arguments, cwd=None, **environment):
+        command = [sys.executable, *map(str, arguments)]
+        env = os.environ | environment
+        return subprocess.run(
+            command, cwd=cwd, env=env, capture_output=True, text=True, timeout=600
+        )
+
+    return run
