@@ -9,7 +9,7 @@ dependencies:
   - filelock>=3.13
   - ipykernel>=6.29
   - ipywidgets>=8.1
-  - joblib>=1.4
+  - joblib>=1.5
   - jupyterlab>=4.2
   - matplotlib-base>=3.10
   - numba>=0.61

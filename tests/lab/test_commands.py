@@ -52,7 +52,7 @@ def start(*arguments):
 
 
 def wait_for(condition):
-    for _ in range(1200):
+    for _ in range(600):
         if condition():
             return
         time.sleep(0.1)

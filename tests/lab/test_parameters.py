@@ -40,6 +40,8 @@ def test_text_that_does_not_fit_is_refused(kind, text):
 
 def test_a_cell_declares_types_defaults_and_help():
     assert declared(CELL)["n_seeds"] == Parameter("n_seeds", "int", 3, "how many")
+    unions = declared('a: "Optional[list[str]]" = None\nb: "Union[int, str]" = 1')
+    assert [parameter.kind for parameter in unions.values()] == ["list[str] | None", "int | str"]
 
 
 @pytest.mark.parametrize(

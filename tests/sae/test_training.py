@@ -49,6 +49,16 @@ def test_the_two_trainers_are_one_algorithm(options):
     np.testing.assert_allclose(history.loss, expected.loss, rtol=1e-9)
 
 
+@pytest.mark.parametrize("n_inputs", [7, 15, 100])
+def test_the_fused_result_does_not_depend_on_where_its_arrays_lie(n_inputs):
+    x, results, clutter = np.random.default_rng(0).random((30, n_inputs)), set(), []
+    for i in range(40):
+        clutter.append(np.empty(1 + 3 * i, np.float32))
+        train(sae := SAE(n_inputs, Settings(3, n_samples=3000, dead_after=30)), x)
+        results.add(sae.W_enc.detach().numpy().tobytes())
+    assert len(results) == 1
+
+
 def test_they_agree_in_single_precision_too():
     plain, x = problem()
     fused = copy.deepcopy(plain.float())

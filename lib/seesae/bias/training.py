@@ -69,7 +69,8 @@ def fit(
         network.parameters(), training.learning_rate, fused=True
     )
 
-    step, history, checkpoints = 0, [], {}
+    step, history = 0, []
+    checkpoints: dict[int, dict[str, Tensor]] = {}
     for stage, names in enumerate(stages):
         trained = torch.tensor([name in names for name in task.features])
         weights, last_step = (trained / trained.sum()).to(device), step + max_steps

@@ -1,7 +1,8 @@
 """A notebook's parameters: read from its parameters cell, parsed from text, and checked.
 
-Each parameter is one line, `name: type = literal  # help`. A type is int, float, bool, str or
-None, a list of one of the first four, or a union of those.
+Each parameter is one line, `name: type = literal  # help`. A type is int, float, bool or str, a
+list of one of those, or a union. Papermill misses a line with `|`, so a union is written in quotes,
+as "Optional[int]" or "Union[int, str]".
 """
 
 import ast
@@ -58,7 +59,7 @@ def declared(source: str) -> dict[str, Parameter]:
                 default = ast.unparse(node.value)
             comment = lines[(node.end_lineno or node.lineno) - 1].partition("  # ")[2]
             name = node.target.id
-            found[name] = Parameter(name, ast.unparse(node.annotation), default, comment)
+            found[name] = Parameter(name, _kind(node.annotation), default, comment)
     return found
 
 
@@ -87,6 +88,13 @@ def check_namespace(namespace: Mapping[str, Any]) -> None:
         check_known("parameter", name, parameters)
     for name, parameter in parameters.items():
         parameter.check(namespace[name])
+
+
+def _kind(annotation: ast.expr) -> str:
+    text = ast.unparse(annotation).strip("'")
+    if union := re.fullmatch(r"(Optional|Union)\[(.+)\]", text):
+        return " | ".join(re.split(r",\s*", union[2]) + ["None"] * (union[1] == "Optional"))
+    return text
 
 
 def _parse(text: str, kind: str) -> Any:

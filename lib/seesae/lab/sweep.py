@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
@@ -64,8 +65,21 @@ def _workers() -> Iterator[None]:
         with _connect(address), parallel_config("dask", n_jobs=-1):
             yield
     else:
-        with parallel_config("loky", n_jobs=int(jobs or -1), inner_max_num_threads=1):
+        watch = {"initializer": _end_with, "initargs": (os.getpid(),)}
+        with parallel_config("loky", n_jobs=int(jobs or -1), inner_max_num_threads=1, **watch):
             yield
+
+
+def _end_with(parent: int) -> None:
+    """Or a worker would go on training after its kernel was killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    if os.name == "posix":
+        threading.Thread(target=watch, daemon=True).start()
 
 
 def _connect(address: str) -> Any:

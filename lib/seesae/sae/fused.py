@@ -33,9 +33,11 @@ BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8  # AdamW's defaults
 TINY = 1e-30  # smaller moments are set to 0, since subnormal numbers are slow
 LANES = 8  # rows are padded with zeros to a multiple of this, so that no loop has a scalar tail
 
-# Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
-compiled = numba.njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
-inlined = numba.njit(inline="always")
+compiled = numba.njit(cache=True, error_model="numpy", fastmath=False)
+# Sums may be reordered here, so that they vectorise. Such a loop must not write to an array: it
+# would get a second version for arrays that lie close in memory, and results would depend on where
+# they happen to lie.
+summing = numba.njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
 
 
 def train_fused(sae: SAE, x: Tensor, order: Tensor) -> tuple[Tensor, Tensor]:
@@ -181,7 +183,7 @@ def _through_norm(grad: Array, norm: int, unit: Array, scale: Array) -> None:
                 grad[j, c] = (grad[j, c] - radial * unit[j, c]) * factor
 
 
-@compiled
+@summing
 def _encode(
     x: Array, rows: Array, E: Array, b_enc: Array, b_dec: Array,
     scores: Array, winner: Array, a: Array,
@@ -221,12 +223,9 @@ def _decode(
     """Each sample's error e, with e · e and e · D[j]. Returns the reconstruction loss."""
     for i, row in enumerate(rows):
         j, activation = winner[i], a[i]
-        ee = eD = x.dtype.type(0)
         for c in range(x.shape[1]):
-            e = x[row, c] - b_dec[c] - activation * D[j, c]
-            ee, eD = ee + e * e, eD + e * D[j, c]
-            error[i, c] = e
-        squared[i], along[i] = ee, eD
+            error[i, c] = x[row, c] - b_dec[c] - activation * D[j, c]
+        squared[i], along[i] = _dot(error, i, error, i), _dot(error, i, D, j)
     return squared[: len(rows)].sum() / len(rows)
 
 
@@ -329,7 +328,7 @@ def _adamw(w: Array, state: Array, schedule: tuple[float, float, bool, int]) -> 
         w[i] = keep * w[i] - rate * mean / (np.sqrt(power) + epsilon)
 
 
-@inlined
+@summing
 def _dot(A: Array, i: int, B: Array, j: int) -> float:
     """A[i] · B[j], without the cost of making two views."""
     total = A.dtype.type(0)
@@ -338,7 +337,7 @@ def _dot(A: Array, i: int, B: Array, j: int) -> float:
     return total
 
 
-@inlined
+@compiled
 def _add(target: Array, source: Array) -> None:
     for j in range(target.shape[0]):
         for c in range(target.shape[1]):

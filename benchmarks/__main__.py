@@ -1,0 +1,20 @@
+"""`make bench`. Each benchmark runs its baseline in the same run, and prints a Markdown table."""
+
+import argparse
+from importlib import import_module
+from pathlib import Path
+
+NAMES = ("sae", "mlp", "probe", "scale", "suite")
+
+parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
+parser.add_argument("names", nargs="*", help=f"any of {', '.join(NAMES)}")
+parser.add_argument("--suite", type=Path, help="the folder of the clustering benchmark suite")
+args = parser.parse_args()
+names = args.names or [name for name in NAMES if name != "suite" or args.suite]
+if unknown := set(names) - set(NAMES):
+    parser.error(f"unknown benchmark {min(unknown)!r}; choose from {', '.join(NAMES)}")
+if "suite" in names and not (args.suite and args.suite.is_dir()):
+    parser.error("the suite benchmark needs its folder: make bench SUITE=DIR")
+for name in names:
+    print(f"\n## {name}\n", flush=True)
+    import_module(f"benchmarks.{name}").main(*[args.suite] * (name == "suite"))

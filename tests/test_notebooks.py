@@ -1,0 +1,84 @@
+"""Every notebook keeps to one format, and runs at quick size."""
+
+import ast
+import re
+
+import nbformat
+import pandas as pd
+import papermill
+import pytest
+
+from seesae.lab import paths
+from seesae.lab.cli import main
+from seesae.lab.fingerprint import folder_fingerprint
+from seesae.lab.notebooks import all_notebooks
+from seesae.lab.paper import read_claims
+
+NOTEBOOKS = all_notebooks()
+FIGURES = paths.CHECKOUT / "figures"
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_format(name):
+    notebook = nbformat.read(NOTEBOOKS[name].path, as_version=4)
+    nbformat.validate(notebook)
+    assert set(notebook.metadata) <= {"kernelspec", "seesae"}, "run `make format`"
+    assert not any(c.get("outputs") or c.get("execution_count") for c in notebook.cells)
+    assert f'Experiment("{name}", globals())' in notebook.cells[2].source
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_papermill_sees_every_parameter_and_all_are_literals(name):
+    notebook = NOTEBOOKS[name]
+    lines = ast.parse(notebook.cells[1].source).body
+    assert [line.target.id for line in lines] == list(papermill.inspect_notebook(notebook.path))
+    assert {"n_seeds", "quick", "output_dir"} <= set(notebook.parameters)
+    for line, parameter in zip(lines, notebook.parameters.values(), strict=True):
+        parameter.check(ast.literal_eval(line.value))
+
+
+@pytest.mark.parametrize("name", [name for name, n in NOTEBOOKS.items() if not n.extra])
+def test_it_runs_at_quick_size_and_running_its_cells_again_changes_nothing(name, tmp_path):
+    """The copy repeats each cell in place, as someone editing in JupyterLab would."""
+    notebook, out = nbformat.read(NOTEBOOKS[name].path, as_version=4), tmp_path / "out"
+    code = [cell.source for cell in notebook.cells[2:] if cell.cell_type == "code"]
+    files = "{p.name: p.read_bytes() for p in lab.folder.glob('*.csv')}"
+    repeats = [(c, f"before = {files}", c, f"assert before == {files}") for c in code]
+    notebook.cells[2:] = [nbformat.v4.new_code_cell(c) for cells in repeats for c in cells]
+    nbformat.write(notebook, copy := tmp_path / f"{name}.ipynb")
+    assert main(["run", str(copy), "-p", "quick", "true", "--out", str(out)]) == 0
+
+    images = list(out.glob("*.png"))
+    assert images and all(
+        image.with_suffix(s).exists() for image in images for s in (".pdf", ".csv")
+    )
+    assert str(tmp_path) not in (out / "README.md").read_text(encoding="utf-8")
+    if NOTEBOOKS[name].part:
+        assert list(read_claims([out]).id) == list(read_claims([FIGURES / name]).id)
+
+
+def test_plain_papermill_works_from_another_folder(tmp_path, python):
+    before = folder_fingerprint(FIGURES / "sae_02_baseline")
+    command = ["-m", "papermill", NOTEBOOKS["sae_02_baseline"].path, "out.ipynb"]
+    result = python(*command, "-p", "n_seeds", "2", "-p", "output_dir", "here", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert set(pd.read_csv(tmp_path / "here" / "entropy.csv").seed) == {0, 1}
+    assert folder_fingerprint(FIGURES / "sae_02_baseline") == before
+
+    result = python(*command, "-p", "quick", "false", cwd=tmp_path)
+    assert result.returncode and "parameter quick must be bool, not 'false'" in result.stderr
+
+
+def test_the_committed_paper_is_whole():
+    claims = pd.read_csv(FIGURES / "claims.csv")
+    assert set(claims.notebook) == {name for name, n in NOTEBOOKS.items() if n.part}
+    assert claims.id.is_unique and claims.n_seeds.min() >= 5
+    assert not claims.setting.str.contains("quick").any()
+    for link in re.findall(r"\]\(([^)]+)\)", (FIGURES / "README.md").read_text(encoding="utf-8")):
+        assert (FIGURES / link).exists()
+
+
+@pytest.mark.parametrize("name", [name for name, n in NOTEBOOKS.items() if n.part or n.extra])
+def test_the_committed_copy_was_made_from_the_committed_notebook(name):
+    readable = (FIGURES / name / "README.md").read_text(encoding="utf-8")
+    assert all(cell.source in readable for cell in NOTEBOOKS[name].cells), f"run `make {name}`"

@@ -1,0 +1,149 @@
+"""The repository as a whole: dependencies, layers, the Makefile, the docs and the wheel."""
+
+import ast
+import os
+import re
+import shutil
+import site
+import subprocess
+import sys
+import tomllib
+import venv
+
+import pytest
+import yaml
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from seesae.lab.fingerprint import imported_modules
+from seesae.lab.notebooks import all_notebooks
+from seesae.lab.paths import CHECKOUT, PACKAGE
+
+PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
+NEEDED = PROJECT["dependencies"] + PROJECT["optional-dependencies"]["dev"]
+PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+
+
+def make(*arguments, **environment):
+    env = {k: v for k, v in os.environ.items() if not k.startswith(("MAKE", "CONDA"))} | environment
+    return subprocess.check_output(["make", "-nB", *arguments], cwd=CHECKOUT, env=env, text=True)
+
+
+def test_conda_lists_the_same_dependencies():
+    conda = yaml.safe_load((CHECKOUT / "environment.yml").read_text())
+    assert conda["channels"] == ["conda-forge", "nodefaults"]
+    listed = [
+        d for d in conda["dependencies"] if isinstance(d, str) and not re.match("pip|python", d)
+    ]
+    renamed = [d.replace("pytorch-cpu", "torch").replace("-base", "") for d in listed]
+    assert sorted(renamed) == sorted(NEEDED)
+
+
+def test_every_dependency_is_pinned_within_its_range():
+    lines = (CHECKOUT / "constraints.txt").read_text().splitlines()
+    pins = {canonicalize_name(k): v for k, v in (s.split("==") for s in lines if s[0] != "#")}
+    for needed in map(Requirement, NEEDED):
+        assert pins[needed.name] in needed.specifier
+
+
+@pytest.mark.parametrize(
+    ("layer", "unknown"),
+    [
+        ("lab", "sae bias clustering metrics"),
+        ("sae", "bias clustering lab"),
+        ("bias", "clustering"),
+        ("clustering", "bias"),
+    ],
+)
+def test_the_layers_keep_apart(layer, unknown):
+    for path in (PACKAGE / layer).glob("*.py"):
+        imports = imported_modules(ast.parse(path.read_bytes()))
+        assert not {name.split(".")[1] for name in imports if name.startswith("seesae.")} & set(
+            unknown.split()
+        )
+
+
+def test_make_sets_up_an_environment_unless_one_is_active(tmp_path):
+    assert "-m venv .venv" in make("figures")
+    (tmp_path / "bin").mkdir()
+    assert "-m venv .venv" in make("figures", CONDA_PREFIX=str(tmp_path))  # someone else's
+    (tmp_path / "bin" / "seesae").touch()
+    assert (
+        make("figures", CONDA_PREFIX=str(tmp_path))
+        == f'"{tmp_path}/bin/seesae" figures --out figures\n'
+    )
+
+
+def test_every_notebook_has_a_target_and_nothing_needs_a_new_make():
+    commands = make(*all_notebooks())
+    assert all(re.search(rf"seesae\" (figures|run) {name}\b", commands) for name in all_notebooks())
+    assert not re.search(r"&:|\.ONESHELL|!=|\$\(file ", (CHECKOUT / "Makefile").read_text())
+    assert not re.search(r"^/?lib/?$", (CHECKOUT / ".gitignore").read_text(), flags=re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_page_has_working_links_and_code(page, tmp_path):
+    """Python blocks run in order in an empty folder, with the `seesae` commands among them."""
+    text = page.read_text(encoding="utf-8")
+    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / link).exists(), link
+    for target in re.findall(r"(?:^|`)make ([a-z0-9_]+)", text, flags=re.MULTILINE):
+        assert make(target)
+    script = []
+    for language, block in re.findall(r"^```(python|sh)\n(.*?)^```", text, flags=re.M | re.S):
+        lines = re.findall(
+            r"^seesae ((?:run|list) .*?)(?:  +#.*)?$", block.replace("\\\n", ""), re.M
+        )
+        calls = [f"assert cli.main(shlex.split({line!r})) == 0" for line in lines]
+        script += [block] if language == "python" else calls
+    if script:
+        code = "\n".join(["import shlex; from seesae.lab import cli", *script])
+        subprocess.run(
+            [sys.executable, "-c", code],
+            cwd=tmp_path,
+            env=os.environ | {"MPLBACKEND": "agg"},
+            check=True,
+        )
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_package_works_from_another_folder(source, tmp_path):
+    """The new environment borrows this one's dependencies, which take minutes to install."""
+
+    def run(*command, cwd=tmp_path):
+        return subprocess.check_output(list(map(str, command)), cwd=cwd, text=True)
+
+    repo, env = tmp_path / "repo", tmp_path / "env"
+    for name in ("lib", "notebooks"):
+        shutil.copytree(CHECKOUT / name, repo / name)
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(CHECKOUT / name, repo)
+    pip = [sys.executable, "-m", "pip", "--quiet"]
+    if source == "wheel":
+        run(*pip, "wheel", "--no-deps", repo)
+        (what,) = tmp_path.glob("*.whl")
+    else:
+        author = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+        for command in (["init", "-q"], ["add", "."], [*author, "commit", "-qm", "Test"]):
+            run("git", *command, cwd=repo)
+        what = f"git+{repo.as_uri()}"
+    venv.create(env, symlinks=True)
+    run(*pip, "--python", env / "bin" / "python", "install", "--no-deps", what)
+    shutil.rmtree(repo)
+    (package,) = env.glob("lib/*/site-packages/seesae")
+    (package.parent / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
+    before, seesae = set(package.rglob("*")), env / "bin" / "seesae"
+
+    assert run(
+        env / "bin" / "python", "-c", "import seesae; print(seesae.__path__[0])"
+    ).strip() == str(package)
+    assert re.findall(r"^(\w+):", run(seesae, "list"), re.MULTILINE) == list(all_notebooks())
+    if source == "wheel":
+        run(seesae, "figures", "--quick", "sae_02_baseline", "--out", "paper")
+        assert "sae.baseline.lollipops" in (tmp_path / "paper" / "claims.csv").read_text(
+            encoding="utf-8"
+        )
+    else:
+        run(seesae, "run", "probe_your_model", "--out", "result")
+        assert (tmp_path / "result" / "report.png").exists()
+    assert set(package.rglob("*")) == before
