@@ -46,7 +46,7 @@ def test_moving_a_control_redraws_the_picture(tour, tmp_path):
         page.goto(tour)
         page.get_by_text("| Idle").wait_for()
         page.get_by_role("menuitem", name="Run", exact=True).click()
-        page.get_by_role("menuitem", name="Run All Cells", exact=True).click()
+        page.locator("[data-command='runmenu:run-all']").click()
         expect(page.locator(".jp-RenderedImage img")).to_have_count(2, timeout=240_000)
 
         image = page.locator("img.widget-image")

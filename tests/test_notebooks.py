@@ -43,7 +43,7 @@ def test_it_runs_at_quick_size_and_running_its_cells_again_changes_nothing(name,
     notebook, out = nbformat.read(NOTEBOOKS[name].path, as_version=4), tmp_path / "out"
     code = [cell.source for cell in notebook.cells[2:] if cell.cell_type == "code"]
     files = "{p.name: p.read_bytes() for p in lab.folder.glob('*.csv')}"
-    repeats = [(c, f"before = {files}", c, f"assert before == {files}") for c in code]
+    repeats = [(c, f"_saved = {files}", c, f"assert _saved == {files}") for c in code]
     notebook.cells[2:] = [nbformat.v4.new_code_cell(c) for cells in repeats for c in cells]
     nbformat.write(notebook, copy := tmp_path / f"{name}.ipynb")
     assert main(["run", str(copy), "-p", "quick", "true", "--out", str(out)]) == 0

@@ -89,6 +89,9 @@ def test_a_page_has_working_links_and_code(page, tmp_path):
         assert (page.parent / link).exists(), link
     for target in re.findall(r"(?:^|`)make ([a-z0-9_]+)", text, flags=re.MULTILINE):
         assert make(target)
+    rows = "".join(f"{i % 3 * 10 + i / 50};{i % 7 / 8}\n" for i in range(60))  # the reader's files
+    (tmp_path / "points.csv").write_text(f"x;y\n{rows}".replace(";", ","))
+    (tmp_path / "messung.csv").write_text(f"Titel;\n;\nx;y\n{rows}".replace(".", ","))
     script = []
     for language, block in re.findall(r"^```(python|sh)\n(.*?)^```", text, flags=re.M | re.S):
         lines = re.findall(
