@@ -225,8 +225,18 @@ def _decode(
         j, activation = winner[i], a[i]
         for c in range(x.shape[1]):
             error[i, c] = x[row, c] - b_dec[c] - activation * D[j, c]
-        squared[i], along[i] = _dot(error, i, error, i), _dot(error, i, D, j)
+    _products(error[: len(rows)], winner, D, squared, along)
     return squared[: len(rows)].sum() / len(rows)
+
+
+@summing
+def _products(error: Array, winner: Array, D: Array, squared: Array, along: Array) -> None:
+    for i in range(len(error)):
+        j = winner[i]
+        ee = eD = D.dtype.type(0)
+        for c in range(D.shape[1]):
+            ee, eD = ee + error[i, c] * error[i, c], eD + error[i, c] * D[j, c]
+        squared[i], along[i] = ee, eD
 
 
 @compiled
@@ -289,8 +299,7 @@ def _backward(
             grad[c] = 0
     v_along, times_D, times_v = [np.zeros(n_features, E.dtype) for _ in range(3)]
     for j in range(n_features):
-        for c in range(n_inputs):
-            v_along[j] += v[c] * D[j, c]
+        v_along[j] = _dot(v.reshape(1, -1), 0, D, j)
     for i in range(len(error)):
         j, activation, weight = winner[i], a[i], alpha[i]
         grad_a = -(weight * along[i] + beta[i] * v_along[j]) if activation > 0 else real(0)
