@@ -23,9 +23,9 @@ OPTIONS = [
 def problem(seed=0, **options):
     """70 rows in ragged batches of 15, and two features that start dead."""
     rng = np.random.default_rng(seed)
-    x = rng.random((3, 13))[rng.integers(0, 3, 70)] + 0.1 * rng.random((70, 13))
+    x = 0.8 * rng.random((3, 21))[rng.integers(0, 3, 70)] + 0.1 * rng.random((70, 21))
     defaults = {"n_samples": 20 * 70, "batch_size": 15, "dead_after": 40, "learning_rate": 3e-3}
-    sae = SAE(13, Settings(7, **defaults | options), seed).double()
+    sae = SAE(21, Settings(7, **defaults | options), seed).double()
     # At a bias of 0 some gradients vanish but for rounding, which Adam would divide by 1e-8.
     sae.b_enc.data = torch.tensor([-3, -3, *rng.normal(0, 0.1, 5)])
     return sae, x
@@ -100,7 +100,7 @@ def test_bad_requests_are_refused():
     sae, x = problem(k=2)
     with pytest.raises(ValueError, match="needs k=1"):
         train(sae, x, trainer="fused")
-    with pytest.raises(ValueError, match="12 columns but the SAE has 13"):
+    with pytest.raises(ValueError, match="20 columns but the SAE has 21"):
         train(sae, x[:, 1:])
     with pytest.raises(ValueError, match="device 'abacus'"):
         train(sae, x, device="abacus")

@@ -9,6 +9,7 @@ for the normalised encoder E and decoder D, so it touches only row j of each. Bo
 gradient in e of the form  alpha e + beta v:  reconstruction gives alpha = 2 / batch and beta = 0,
 and `_ghost` adds the rest. The tests hold all this to autograd.
 
+Rows are padded with zeros to whole vectors of `simd`, and b_dec and v are matrices of one row.
 Arrays are float32 or float64 throughout. Scalars are cast with `real`, since a bare
 literal would promote a whole loop to float64.
 """
@@ -26,18 +27,15 @@ from seesae.sae.settings import (
     GHOST_FUNCTIONS,
     NORM_FLOOR,
 )
+from seesae.sae.simd import LANES, load, spread, store, total
 
 PER_ANCHOR, PER_FEATURE = ENCODER_NORMS.index("per_anchor"), ENCODER_NORMS.index("per_feature")
 SOFTPLUS, RELU, EXP = (GHOST_FUNCTIONS.index(name) for name in ("softplus", "relu", "exp"))
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8  # AdamW's defaults
 TINY = 1e-30  # smaller moments are set to 0, since subnormal numbers are slow
-LANES = 8  # rows are padded with zeros to a multiple of this, so that no loop has a scalar tail
 
-compiled = numba.njit(cache=True, error_model="numpy", fastmath=False)
-# Sums may be reordered here, so that they vectorise. Such a loop must not write to an array: it
-# would get a second version for arrays that lie close in memory, and results would depend on where
-# they happen to lie.
-summing = numba.njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
+compiled = numba.njit(cache=True, error_model="numpy")
+inlined = numba.njit(inline="always")
 
 
 def train_fused(sae: SAE, x: Tensor, order: Tensor) -> tuple[Tensor, Tensor]:
@@ -47,7 +45,7 @@ def train_fused(sae: SAE, x: Tensor, order: Tensor) -> tuple[Tensor, Tensor]:
     def padded(tensor: Tensor) -> Array:
         return torch.nn.functional.pad(tensor.detach(), (0, -n_inputs % LANES)).contiguous().numpy()
 
-    W_enc, W_dec, b_dec = padded(sae.W_enc), padded(sae.W_dec), padded(sae.b_dec)
+    W_enc, W_dec, b_dec = padded(sae.W_enc), padded(sae.W_dec), padded(sae.b_dec[None])
     loss, n_dead = _train(
         padded(x),
         order.numpy().astype(np.uint32),
@@ -66,7 +64,7 @@ def train_fused(sae: SAE, x: Tensor, order: Tensor) -> tuple[Tensor, Tensor]:
         settings.dead_after,
     )
     for parameter, trained in ((sae.W_enc, W_enc), (sae.W_dec, W_dec), (sae.b_dec, b_dec)):
-        parameter.detach().copy_(torch.from_numpy(trained[..., :n_inputs]))
+        parameter.detach().copy_(torch.from_numpy(trained[:, :n_inputs]).view_as(parameter))
     return torch.from_numpy(loss), torch.from_numpy(n_dead)
 
 
@@ -82,17 +80,17 @@ def _train(
     idle = np.zeros(n_features, np.int64)
 
     # Each parameter's gradient and its two Adam moments.
-    enc, dec = np.zeros((3, *W_dec.shape), x.dtype), np.zeros((3, *W_dec.shape), x.dtype)
-    bias_enc, bias_dec = np.zeros((3, n_features), x.dtype), np.zeros((3, n_inputs), x.dtype)
+    enc, dec = [_matrix(3 * n_features, x).reshape(3, n_features, n_inputs) for _ in range(2)]
+    bias_enc, bias_dec = np.zeros((3, n_features), x.dtype), _matrix(3, x)
     # The normalised weights, and what each row or column was multiplied by.
-    E, D = np.zeros_like(W_dec), np.zeros_like(W_dec)
+    E, D = _matrix(n_features, x), _matrix(n_features, x)
     scale_E, scale_D = np.zeros(max(n_features, n_inputs), x.dtype), np.zeros(n_features, x.dtype)
     # For each sample of a batch. `_encode` works on four at a time.
     n_slots = batch_size + 3
-    scores, error = np.zeros((n_features, n_slots), x.dtype), np.zeros((n_slots, n_inputs), x.dtype)
+    scores, error = np.zeros((n_features, n_slots), x.dtype), _matrix(n_slots, x)
     winner = np.zeros(n_slots, np.uint32)  # unsigned indices skip the check for negative ones
     a, squared, along, alpha, beta = [np.zeros(n_slots, x.dtype) for _ in range(5)]
-    v, ghost = np.zeros(n_inputs, x.dtype), np.zeros((2, *W_dec.shape), x.dtype)
+    v, ghost = _matrix(1, x), np.zeros((2, *W_dec.shape), x.dtype)
 
     step = 0
     for epoch in order:
@@ -121,7 +119,7 @@ def _train(
 
             _backward(
                 error[:n], along, winner, a, alpha, beta, v, E, D,
-                enc[0], dec[0], bias_enc[0], bias_dec[0],
+                enc[0], dec[0], bias_enc[0], bias_dec[:1],
             )  # fmt: skip
             _through_norm(enc[0], norm, E, scale_E)
             _through_norm(dec[0], PER_FEATURE, D, scale_D)
@@ -137,7 +135,7 @@ def _train(
                 _adamw(W_enc.ravel(), enc.reshape(3, -1), schedule)
             _adamw(W_dec.ravel(), dec.reshape(3, -1), schedule)
             _adamw(b_enc, bias_enc, schedule)
-            _adamw(b_dec, bias_dec, schedule)
+            _adamw(b_dec.ravel(), bias_dec, schedule)
     return loss, n_dead
 
 
@@ -183,7 +181,7 @@ def _through_norm(grad: Array, norm: int, unit: Array, scale: Array) -> None:
                 grad[j, c] = (grad[j, c] - radial * unit[j, c]) * factor
 
 
-@summing
+@compiled
 def _encode(
     x: Array, rows: Array, E: Array, b_enc: Array, b_dec: Array,
     scores: Array, winner: Array, a: Array,
@@ -196,19 +194,20 @@ def _encode(
         r, s = rows[min(i + 2, last)], rows[min(i + 3, last)]
         for j in range(0, n_features, 2):
             k = min(j + 1, n_features - 1)
-            jp = jq = jr = js = kp = kq = kr = ks = x.dtype.type(0)
-            for c in range(n_inputs):
-                jp, kp = jp + E[j, c] * x[p, c], kp + E[k, c] * x[p, c]
-                jq, kq = jq + E[j, c] * x[q, c], kq + E[k, c] * x[q, c]
-                jr, kr = jr + E[j, c] * x[r, c], kr + E[k, c] * x[r, c]
-                js, ks = js + E[j, c] * x[s, c], ks + E[k, c] * x[s, c]
-            scores[j, i], scores[j, i + 1], scores[j, i + 2], scores[j, i + 3] = jp, jq, jr, js
-            scores[k, i], scores[k, i + 1], scores[k, i + 2], scores[k, i + 3] = kp, kq, kr, ks
+            jp = jq = jr = js = kp = kq = kr = ks = spread(x.dtype.type(0))
+            for c in range(0, n_inputs, LANES):
+                Ej, Ek = load(E, j, c), load(E, k, c)
+                jp, kp = jp + Ej * load(x, p, c), kp + Ek * load(x, p, c)
+                jq, kq = jq + Ej * load(x, q, c), kq + Ek * load(x, q, c)
+                jr, kr = jr + Ej * load(x, r, c), kr + Ek * load(x, r, c)
+                js, ks = js + Ej * load(x, s, c), ks + Ek * load(x, s, c)
+            scores[j, i], scores[k, i] = total(jp), total(kp)
+            scores[j, i + 1], scores[k, i + 1] = total(jq), total(kq)
+            scores[j, i + 2], scores[k, i + 2] = total(jr), total(kr)
+            scores[j, i + 3], scores[k, i + 3] = total(js), total(ks)
     a[:], winner[:] = 0, 0
     for j in range(n_features):
-        bias = b_enc[j]
-        for c in range(n_inputs):
-            bias -= E[j, c] * b_dec[c]
+        bias = b_enc[j] - _dot(E, j, b_dec, 0)
         for i in range(len(rows)):
             value, best, leader = scores[j, i] + bias, a[i], winner[i]
             winner[i] = j if value > best else leader
@@ -222,21 +221,14 @@ def _decode(
 ) -> float:  # fmt: skip
     """Each sample's error e, with e · e and e · D[j]. Returns the reconstruction loss."""
     for i, row in enumerate(rows):
-        j, activation = winner[i], a[i]
-        for c in range(x.shape[1]):
-            error[i, c] = x[row, c] - b_dec[c] - activation * D[j, c]
-    _products(error[: len(rows)], winner, D, squared, along)
+        j, activation = winner[i], spread(a[i])
+        ee = eD = spread(x.dtype.type(0))
+        for c in range(0, x.shape[1], LANES):
+            e = load(x, row, c) - load(b_dec, 0, c) - activation * load(D, j, c)
+            ee, eD = ee + e * e, eD + e * load(D, j, c)
+            store(error, i, c, e)
+        squared[i], along[i] = total(ee), total(eD)
     return squared[: len(rows)].sum() / len(rows)
-
-
-@summing
-def _products(error: Array, winner: Array, D: Array, squared: Array, along: Array) -> None:
-    for i in range(len(error)):
-        j = winner[i]
-        ee = eD = D.dtype.type(0)
-        for c in range(D.shape[1]):
-            ee, eD = ee + error[i, c] * error[i, c], eD + error[i, c] * D[j, c]
-        squared[i], along[i] = ee, eD
 
 
 @compiled
@@ -246,30 +238,29 @@ def _ghost(
 ) -> None:  # fmt: skip
     """The ghost loss's gradient in the raw weights, and its part of alpha, beta and v."""
     real, n_inputs = x.dtype.type, x.shape[1]
-    total = squared[: len(rows)].sum()
-    total = total if total > 0 else real(1)
-    means = np.zeros((2, n_inputs), x.dtype)  # x̄ and ē
+    summed = squared[: len(rows)].sum()
+    summed = summed if summed > 0 else real(1)
+    means = _matrix(2, x)  # x̄ and ē
     for i, row in enumerate(rows):
-        share = beta[i] = squared[i] / total
-        for c in range(n_inputs):
-            means[0, c] += share * x[row, c]
-            means[1, c] += share * error[i, c]
+        beta[i] = squared[i] / summed
+        _add_row(means, 0, beta[i], x, row)
+        _add_row(means, 1, beta[i], error, i)
 
-    pull = np.zeros((2, n_inputs), x.dtype)  # the gradient in x̄ and ē
+    pull = _matrix(2, x)  # the gradient in x̄ and ē
     grad[:] = 0
-    for j in np.flatnonzero(dead):
+    for j in range(len(dead)):
         for side, W in enumerate((W_enc, W_dec)):
-            slope = real(-weight * _slope(function, -_dot(W, int(j), means, side)))
-            for c in range(n_inputs):
-                grad[side, j, c] = slope * means[side, c]
-                pull[side, c] += slope * W[j, c]
+            if dead[j]:
+                slope = real(-weight * _slope(function, -_dot(W, j, means, side)))
+                _add_row(grad[side], j, slope, means, side)
+                _add_row(pull, side, slope, W, j)
 
     # A sample's squared error also sets its share of both means.
     baseline = _dot(pull, 0, means, 0) + _dot(pull, 1, means, 1)
     for i, row in enumerate(rows):
-        alpha[i] += 2 * (_dot(pull, 0, x, row) + _dot(pull, 1, error, i) - baseline) / total
+        alpha[i] += 2 * (_dot(pull, 0, x, row) + _dot(pull, 1, error, i) - baseline) / summed
     for c in range(n_inputs):
-        v[c] = pull[1, c]
+        v[0, c] = pull[1, c]
 
 
 @compiled
@@ -294,32 +285,29 @@ def _backward(
     v or of D[j] that is added once for each feature.
     """
     real, (n_features, n_inputs) = E.dtype.type, E.shape
-    for grad in (grad_E.ravel(), grad_D.ravel(), grad_b_enc, grad_b_dec):
+    for grad in (grad_E.ravel(), grad_D.ravel(), grad_b_enc, grad_b_dec.ravel()):
         for c in range(len(grad)):
             grad[c] = 0
     v_along, times_D, times_v = [np.zeros(n_features, E.dtype) for _ in range(3)]
     for j in range(n_features):
-        v_along[j] = _dot(v.reshape(1, -1), 0, D, j)
+        v_along[j] = _dot(v, 0, D, j)
     for i in range(len(error)):
         j, activation, weight = winner[i], a[i], alpha[i]
         grad_a = -(weight * along[i] + beta[i] * v_along[j]) if activation > 0 else real(0)
         grad_b_enc[j] += grad_a
         times_D[j] += grad_a * activation
         times_v[j] += beta[i] * activation
-        for c in range(n_inputs):
-            e = error[i, c]
-            grad_E[j, c] += grad_a * e
-            grad_D[j, c] -= activation * weight * e
-            grad_b_dec[c] -= weight * e
+        to_E, to_D, to_b = spread(grad_a), spread(activation * weight), spread(weight)
+        for c in range(0, n_inputs, LANES):
+            e = load(error, i, c)
+            store(grad_E, j, c, load(grad_E, j, c) + to_E * e)
+            store(grad_D, j, c, load(grad_D, j, c) - to_D * e)
+            store(grad_b_dec, 0, c, load(grad_b_dec, 0, c) - to_b * e)
     for j in range(n_features):
-        of_D, of_v, of_E = times_D[j], times_v[j], grad_b_enc[j]
-        for c in range(n_inputs):
-            grad_E[j, c] += of_D * D[j, c]
-            grad_D[j, c] -= of_v * v[c]
-            grad_b_dec[c] -= of_E * E[j, c]  # b_dec is also taken off before encoding
-    of_v = beta[: len(error)].sum()
-    for c in range(n_inputs):
-        grad_b_dec[c] -= of_v * v[c]
+        _add_row(grad_E, j, times_D[j], D, j)
+        _add_row(grad_D, j, -times_v[j], v, 0)
+        _add_row(grad_b_dec, 0, -grad_b_enc[j], E, j)  # b_dec is also taken off before encoding
+    _add_row(grad_b_dec, 0, -beta[: len(error)].sum(), v, 0)
 
 
 @compiled
@@ -337,16 +325,33 @@ def _adamw(w: Array, state: Array, schedule: tuple[float, float, bool, int]) -> 
         w[i] = keep * w[i] - rate * mean / (np.sqrt(power) + epsilon)
 
 
-@summing
+@inlined
 def _dot(A: Array, i: int, B: Array, j: int) -> float:
-    """A[i] · B[j], without the cost of making two views."""
-    total = A.dtype.type(0)
-    for c in range(A.shape[1]):
-        total += A[i, c] * B[j, c]
-    return total
+    """A[i] · B[j]"""
+    sums = spread(A.dtype.type(0))
+    for c in range(0, A.shape[1], LANES):
+        sums = sums + load(A, i, c) * load(B, j, c)
+    return total(sums)
+
+
+@inlined
+def _add_row(A: Array, i: int, factor: float, B: Array, j: int) -> None:
+    """A[i] += factor × B[j]"""
+    scale = spread(factor)
+    for c in range(0, A.shape[1], LANES):
+        store(A, i, c, load(A, i, c) + scale * load(B, j, c))
 
 
 @compiled
+def _matrix(n_rows: int, like: Array) -> Array:
+    """Zeros, with rows like those of `like`, that start on a cache line."""
+    size = n_rows * like.shape[1]
+    memory = np.zeros(size + LANES, like.dtype)
+    start = (64 - np.int64(memory.ctypes.data) % 64) % 64 // memory.itemsize
+    return memory[start : start + size].reshape(n_rows, like.shape[1])
+
+
+@inlined
 def _add(target: Array, source: Array) -> None:
     for j in range(target.shape[0]):
         for c in range(target.shape[1]):
