@@ -27,7 +27,7 @@ lint: $(call env)  ## ruff on all the code, and mypy on the library
 format: $(call env)  ## Format the code, and strip the notebooks' outputs
 	"$(BIN)/ruff" format . && "$(BIN)/nbstripout" --extra-keys metadata.language_info notebooks/*.ipynb
 lab: $(call env)  ## Open the tour in JupyterLab
-	"$(BIN)/python" -m jupyterlab notebooks/00_tour.ipynb $(LAB)
+	"$(BIN)/python" -m jupyterlab notebooks/00_tour.ipynb
 bench: $(call env,$(if $(SUITE),bench))  ## Benchmarks; BENCH=NAME picks one, SUITE=DIR adds the suite
 	"$(BIN)/python" -m benchmarks $(BENCH) $(if $(SUITE),--suite "$(SUITE)")
 

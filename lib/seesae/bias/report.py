@@ -57,6 +57,8 @@ def probe_features(
 
     together, white, rows = explained(list(codes.values())), whiten(fit, test), []
     for name, y in tqdm(codes.items(), "features", ncols=80):
+        if not np.ptp(y[fit_rows]):
+            raise ValueError(f"feature {name!r} is constant in the half of the rows that fits")
         X = _one_hot([y], fit_rows)
         error = _squared_errors(test, (X.T @ fit) / X.sum(axis=0).clip(1)[:, None], y[test_rows])
         draws = (rng.integers(0, len(test), len(test)) for _ in range(N_RESAMPLES))

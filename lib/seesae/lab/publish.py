@@ -75,7 +75,11 @@ def _publish(out: Path, results: Mapping[str, Path]) -> None:
     try:
         staging.mkdir()
         folders = {name: out / name for name in all_notebooks()}
-        folders |= {name: Path(shutil.move(f, staging / name)) for name, f in results.items()}
+        for name, folder in results.items():
+            folders[name] = staging / name
+            folders[name].mkdir()
+            for file in folder.iterdir():
+                shutil.move(file, folders[name] / file.name)
         page, claims = compose_paper(folders)
         write_text(staging / "README.md", page)
         write_table(staging / "claims.csv", claims)

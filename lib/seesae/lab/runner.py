@@ -68,6 +68,7 @@ def _kernel_manager(sockets: str) -> type[AsyncKernelManager]:
         @property
         def kernel_spec(self) -> KernelSpec:
             launch = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+            launch += ["--log-level=CRITICAL"]  # or it reports the interrupt that shuts it down
             return KernelSpec(argv=launch, language="python", display_name="Python 3")
 
     return ThisInterpreter

@@ -34,7 +34,8 @@ def sweep(function: Callable[..., Any], conditions: Mapping[str, Iterable[Any]])
     name = getattr(function, "__name__", "runs")
     with _workers():
         calls = Parallel(return_as="generator")(delayed(_call)(function, c) for c in grid)
-        progress = tqdm(calls, name, total=len(grid), mininterval=1, smoothing=0, ncols=80)
+        # With a delay the bar waits for a first result, so a bad parameter gives only its error.
+        progress = tqdm(calls, name, len(grid), mininterval=1, smoothing=0, ncols=80, delay=0.01)
         return pd.DataFrame([row for rows in progress for row in rows])
 
 
