@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -17,6 +18,7 @@ PART_TITLES = {
     "joint": "Where the two meet",
     None: "Further notebooks",
 }
+FLIPPED = "which the rule would call"  # how `Experiment.claim` notes that another setting disagrees
 OPENING = """\
 # SAEs you can see, and the features that networks hide
 
@@ -76,15 +78,19 @@ def _findings(claims: pd.DataFrame) -> list[str]:
         "measured": "New here",
     }
     for word, heading in headings.items():
-        lines = [
-            f"- [`{row.id}`]({row.notebook}/README.md) {markdown.escape(row.statement)} "
-            f"{markdown.escape(row.rule[0].upper() + row.rule[1:])}. "
-            f"Measured: **{describe_interval(row.measured, row.low, row.high)}**"
-            f"{', under our protocol' * (row.protocol == 'ours' and word != 'measured')}."
-            for row in claims[claims.verdict == word].itertuples()
-        ]
-        blocks += [f"### {heading}", "\n".join(lines)] * bool(lines)
+        rows = [_finding(row) for row in claims[claims.verdict == word].itertuples()]
+        table = "\n".join(["| Statement | Rule | Measured |", "| --- | --- | --- |", *rows])
+        blocks += [f"### {heading}", table] * bool(rows)
     return [*blocks, "### How to read a verdict"]
+
+
+def _finding(row: Any) -> str:
+    asides = ["our protocol"] * (row.protocol == "ours" and row.verdict != "measured")
+    asides += ["another setting or measure gives another verdict"] * (FLIPPED in row.note)
+    aside = f" *({'; '.join(asides)})*" if asides else ""
+    statement = f"[`{row.id}`]({row.notebook}/README.md) {markdown.escape(row.statement)}{aside}"
+    value = describe_interval(row.measured, row.low, row.high)
+    return f"| {statement} | {markdown.escape(row.rule)} | {value} |"
 
 
 def _experiment(name: str, folder: Path, claims: pd.DataFrame) -> list[str]:
