@@ -86,6 +86,12 @@ def test_a_network_that_did_not_learn_is_counted_but_not_compared(training):
     assert learned_note(runs).startswith("1 of 2 networks did not learn")
 
 
+def test_a_diverged_network_has_no_final_scale():
+    run = train_network(SMALL, task(HARD), 0, Training(learning_rate=1e6))
+    assert "pooled" in run.probe(step=0)
+    assert "pooled" not in run.probe(step=0, final_scale=True)
+
+
 def test_the_cache_returns_the_same_network_and_spares_the_global_seed(fits):
     state = torch.get_rng_state()
     first, second = (train_network(partial(SMALL, dropout=0.2), task(), 0, BRIEF) for _ in "12")

@@ -49,6 +49,13 @@ def test_strings_give_their_labels_and_the_decoder_sees_only_earlier_answers():
     )
 
 
+def test_a_near_miss_is_wrong_in_one_letter_anywhere():
+    train = string_task({"word": word(4, near=True)}, seed=0, n_noise=0).train
+    wrong = train.x[:, :4] != torch.arange(4)
+    assert torch.equal(wrong.sum(1), 1 - train["word"])
+    assert wrong.float().mean(0).tolist() == pytest.approx([1 / 8] * 4, abs=0.02)
+
+
 def test_every_input_position_meets_every_output_position():
     features, seen = {"long": word(6), "a": word(1), "b": word(1)}, set()
     for seed in range(9):

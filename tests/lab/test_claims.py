@@ -53,7 +53,8 @@ def test_a_claim_is_one_row_however_often_its_cell_runs(tmp_path):
     assert tuple(row) == COLUMNS
     assert (row["measured"], row["n_seeds"], row["verdict"]) == (2, 3, "reproduced")
     assert "1 of 4 seeds do not count" in row["note"]
-    assert "Else: -1.5 [-2, -1], which the rule would call not reproduced" in row["note"]
+    assert "With under 5 seeds" in row["note"]
+    assert "Else (n = 2): -1.5 [-2, -1], which the rule would call not reproduced" in row["note"]
 
 
 def test_text_stays_text(tmp_path):

@@ -86,7 +86,8 @@ class Run:
         rep_fit, rep_test = (self.activations(s, layer, step) for s in (task.fit, task.test))
         reference = self.activations(task.test, layer) if final_scale else None
         accuracy, learned = self.accuracy(step), self.learned
-        finite = rep_test.isfinite().all()  # a network that diverged is counted, not measured
+        # A network that diverged is counted, not measured.
+        finite = all(rep.isfinite().all() for rep in (rep_test, reference) if rep is not None)
         rows = []
         for name in names or task.features:
             data = (rep_fit, task.fit[name], rep_test, task.test[name])

@@ -16,12 +16,18 @@ START = 2  # the decoder's first token; 0 and 1 are "no" and "yes"
 StringFeature = Callable[[np.ndarray, Generator], np.ndarray]
 
 
-def word(length: int) -> StringFeature:
-    """Present where the letters spell one fixed word, ABCDAB..., and absent for any others."""
+def word(length: int, near: bool = False) -> StringFeature:
+    """Present where the letters spell one fixed word, ABCDAB..., and absent for any others.
+
+    With `near`, those others are wrong in just one letter, so the whole word must be read.
+    """
     check_count("length", length)
     target = np.arange(length) % len(ALPHABET)
 
     def draw(labels: np.ndarray, rng: Generator) -> np.ndarray:
+        if near:
+            wrong = np.eye(length, dtype=int)[rng.integers(0, length, len(labels))]
+            return (target + wrong * _offsets(labels, 1, rng)) % len(ALPHABET)
         return (target + _offsets(labels, length, rng)) % len(ALPHABET)
 
     return draw

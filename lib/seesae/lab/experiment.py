@@ -20,6 +20,7 @@ from seesae.lab.sweep import sweep, use_one_thread
 
 T = TypeVar("T")
 QUICK_SEEDS = 2
+FEW_SEEDS = 5
 
 
 class Experiment:
@@ -100,8 +101,11 @@ class Experiment:
         notes = [note]
         if n_seeds < len(self.seeds):
             notes.append(f"{len(self.seeds) - n_seeds} of {len(self.seeds)} seeds do not count.")
+        if n_seeds < FEW_SEEDS and not self.quick:
+            notes.append(f"With under {FEW_SEEDS} seeds, the interval is not to be trusted.")
         for label, other in (also or {}).items():
-            value, *ends, _ = claims.interval(other, statistic)
+            value, *ends, n = claims.interval(other, statistic)
+            label += f" (n = {n})" if n != n_seeds else ""
             flipped = claims.verdict(ends[0], ends[1], above, below)
             differs = f", which the rule would call {flipped}" if flipped != verdict else ""
             notes.append(f"{label}: {claims.describe_interval(value, *ends)}{differs}.")
