@@ -195,6 +195,21 @@ if not busy.exists():
     assert (out / "sae_02_b" / "out.txt").read_text() == "2"
 
 
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_quick_notebooks_run_side_by_side_and_stop_together(shelf, tmp_path, monkeypatch, how):
+    monkeypatch.setenv("SEESAE_JOBS", "2")
+    started = [tmp_path / name for name in ("sae_01_a", "sae_02_b")]
+    for path in started:
+        shelf(path.name, f"open({str(path)!r}, 'w').close(); __import__('time').sleep(600)")
+    process = start("figures", "--quick", "--out", tmp_path / "out")
+    wait_for(lambda: all(path.exists() for path in started))
+    family = psutil.Process(process.pid).children(recursive=True)
+    process.send_signal(how)
+    assert process.wait(60) != 0
+    wait_for(lambda: not any(p.is_running() and p.status() != "zombie" for p in family))
+    assert not everything(tmp_path / "out")
+
+
 def test_runs_at_once_share_the_work(shelf, tmp_path):
     log, out = tmp_path / "log", tmp_path / "out"
     for name in ("sae_01_a", "sae_02_b"):

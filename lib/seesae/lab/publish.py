@@ -2,11 +2,8 @@
 
 import hashlib
 import json
-import math
 import shutil
-import sys
-import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +14,9 @@ from seesae.lab.files import atomically, write_table, write_text
 from seesae.lab.fingerprint import folder_fingerprint
 from seesae.lab.notebooks import Notebook, all_notebooks
 from seesae.lab.paper import compose_paper
+from seesae.lab.progress import in_turn, report, side_by_side
 from seesae.lab.provenance import write_environment
 from seesae.lab.runner import execute
-
-QUICK_SECONDS = 8  # what a notebook usually takes at quick size
 
 
 def run_notebook(notebook: Notebook, overrides: Mapping[str, Any], out: Path) -> None:
@@ -49,17 +45,19 @@ def make_figures(notebooks: Sequence[Notebook], out: Path, quick: bool = False) 
         path = stamps / notebook.name
         return path.exists() and path.read_text() == stamp(notebook)
 
-    stale = [notebook for notebook in notebooks if not is_current(notebook)]
-    _report(f"{len(notebooks) - len(stale)} of {len(notebooks)} notebooks are up to date")
-    for notebook in _with_progress(stale, quick):
+    def update(notebook: Notebook) -> None:
         with FileLock(stamps / f"{notebook.name}.lock"):
             if is_current(notebook):  # another run made it while this one waited
-                continue
+                return
             with execute(notebook, {"quick": True} if quick else {}) as results:
                 write_environment(results)
                 with FileLock(stamps / "paper.lock"):
                     _publish(out, {notebook.name: results})
             write_text(stamps / notebook.name, stamp(notebook))
+
+    stale = [notebook for notebook in notebooks if not is_current(notebook)]
+    report(f"{len(notebooks) - len(stale)} of {len(notebooks)} notebooks are up to date")
+    (side_by_side if quick else in_turn)(update, stale)
     with FileLock(stamps / "paper.lock"):
         _publish(out, {})
 
@@ -94,19 +92,6 @@ def _publish(out: Path, results: Mapping[str, Path]) -> None:
         shutil.rmtree(staging, ignore_errors=True)
 
 
-def _with_progress(notebooks: Sequence[Notebook], quick: bool) -> Iterator[Notebook]:
-    """Reports each notebook, with the time left: its usual time, scaled by the pace so far."""
-    usual = [QUICK_SECONDS if quick else notebook.seconds for notebook in notebooks]
-    start = time.monotonic()
-    for i, notebook in enumerate(notebooks):
-        began = time.monotonic()
-        pace = (began - start + 60) / (sum(usual[:i]) + 60)  # a minute of trust in the usual
-        label = f"[{i + 1}/{len(notebooks)}] {notebook.name}"
-        _report(f"{label}: about {math.ceil(pace * sum(usual[i:]) / 60)} min left in all")
-        yield notebook
-        _report(f"{label}: done in {time.monotonic() - began:.0f} s")
-
-
 def _check_folder(out: Path) -> None:
     nearest = next(path for path in (out.resolve(), *out.resolve().parents) if path.exists())
     if not nearest.is_dir():
@@ -115,7 +100,3 @@ def _check_folder(out: Path) -> None:
 
 def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()
-
-
-def _report(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)

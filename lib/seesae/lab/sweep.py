@@ -59,16 +59,21 @@ def _call(function: Callable[..., Any], condition: dict[str, Any]) -> list[dict[
 @contextmanager
 def _workers() -> Iterator[None]:
     """This machine's cores, or the Dask cluster at `SEESAE_SCHEDULER`."""
-    jobs, address = os.environ.get("SEESAE_JOBS"), os.environ.get("SEESAE_SCHEDULER")
-    if jobs and not (jobs.isdigit() and int(jobs) > 0):
-        raise ValueError(f"SEESAE_JOBS must be a whole number, at least 1; got {jobs!r}")
-    if address:
+    if address := os.environ.get("SEESAE_SCHEDULER"):
         with _connect(address), parallel_config("dask", n_jobs=-1):
             yield
     else:
-        watch = {"initializer": _end_with, "initargs": (os.getpid(),)}
-        with parallel_config("loky", n_jobs=int(jobs or -1), inner_max_num_threads=1, **watch):
+        with local_workers():
             yield
+
+
+def local_workers() -> parallel_config:
+    """A process for each core, or `SEESAE_JOBS` of them. They end when this one does."""
+    jobs = os.environ.get("SEESAE_JOBS")
+    if jobs and not (jobs.isdigit() and int(jobs) > 0):
+        raise ValueError(f"SEESAE_JOBS must be a whole number, at least 1; got {jobs!r}")
+    watch = {"initializer": _end_with, "initargs": (os.getpid(),)}
+    return parallel_config("loky", n_jobs=int(jobs or -1), inner_max_num_threads=1, **watch)
 
 
 def _end_with(parent: int) -> None:
