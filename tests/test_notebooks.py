@@ -12,7 +12,7 @@ from seesae.lab import paths
 from seesae.lab.cli import main
 from seesae.lab.fingerprint import folder_fingerprint
 from seesae.lab.notebooks import all_notebooks
-from seesae.lab.paper import read_claims
+from seesae.lab.paper import CONCLUSION, compose_paper, read_claims
 
 NOTEBOOKS = all_notebooks()
 FIGURES = paths.CHECKOUT / "figures"
@@ -76,6 +76,15 @@ def test_the_committed_paper_is_whole():
     assert not claims.setting.str.contains("quick").any()
     for link in re.findall(r"\]\(([^)]+)\)", (FIGURES / "README.md").read_text(encoding="utf-8")):
         assert (FIGURES / link).exists()
+
+
+def test_the_paper_opens_with_each_notebooks_new_finding():
+    page, _ = compose_paper({name: FIGURES / name for name in NOTEBOOKS})
+    assert page == (FIGURES / "README.md").read_text(encoding="utf-8")
+    cells = [cell.source for notebook in NOTEBOOKS.values() for cell in notebook.cells]
+    findings = [c.split(CONCLUSION)[1].strip().splitlines()[0] for c in cells if CONCLUSION in c]
+    opening = page.split("### How to read a verdict")[0]
+    assert findings and all(finding in opening for finding in findings)
 
 
 @pytest.mark.parametrize("name", [name for name, n in NOTEBOOKS.items() if n.part or n.extra])

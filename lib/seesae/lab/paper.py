@@ -19,6 +19,7 @@ PART_TITLES = {
     None: "Further notebooks",
 }
 FLIPPED = "which the rule would call"  # how `Experiment.claim` notes that another setting disagrees
+CONCLUSION = "## What we find at the default settings"
 OPENING = """\
 # SAEs you can see, and the features that networks hide
 
@@ -43,7 +44,7 @@ def compose_paper(folders: Mapping[str, Path]) -> tuple[str, pd.DataFrame]:
     notebooks = all_notebooks()
     done = {name: folders[name] for name in notebooks if (folders[name] / "README.md").exists()}
     claims = read_claims(list(done.values()))
-    blocks = [OPENING, "## What we found", *_findings(claims), HOW_TO_READ]
+    blocks = [OPENING, "## What we found", *_findings(claims, done), HOW_TO_READ]
     for part, title in PART_TITLES.items():
         names = [name for name in done if notebooks[name].part == part]
         blocks += [f"## {title}"] * bool(names)
@@ -69,7 +70,7 @@ def read_claims(folders: list[Path]) -> pd.DataFrame:
     return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=COLUMNS)
 
 
-def _findings(claims: pd.DataFrame) -> list[str]:
+def _findings(claims: pd.DataFrame, folders: Mapping[str, Path]) -> list[str]:
     counts = ", ".join(f"**{(claims.verdict == word).sum()} {word}**" for word in VERDICTS)
     blocks = [f"Of {len(claims)} claims and questions: {counts}."]
     headings = {
@@ -80,8 +81,20 @@ def _findings(claims: pd.DataFrame) -> list[str]:
     for word, heading in headings.items():
         rows = [_finding(row) for row in claims[claims.verdict == word].itertuples()]
         table = "\n".join(["| Statement | Rule | Measured |", "| --- | --- | --- |", *rows])
-        blocks += [f"### {heading}", table] * bool(rows)
+        prose = _conclusions(folders) if word == "measured" else []
+        blocks += [f"### {heading}", *prose, table] * bool(rows)
     return [*blocks, "### How to read a verdict"]
+
+
+def _conclusions(folders: Mapping[str, Path]) -> list[str]:
+    """The paragraph in which a notebook sums up, for those that have one."""
+    items = []
+    for name, folder in folders.items():
+        title, *blocks = (folder / "README.md").read_text(encoding="utf-8").split("\n\n")
+        if CONCLUSION in blocks:
+            link = f"[{title.removeprefix('# ')}]({name}/README.md)"
+            items.append(f"- **{link}** {blocks[blocks.index(CONCLUSION) + 1]}")
+    return ["With each notebook's default settings:", "\n".join(items)] * bool(items)
 
 
 def _finding(row: Any) -> str:
