@@ -5,6 +5,7 @@ import os
 import statistics
 import time
 from collections.abc import Callable
+from typing import Any
 
 import pandas as pd
 
@@ -29,9 +30,9 @@ def whole_run(seed: int) -> dict[str, float]:
     return run_trial("random_blobs", seed).scores()
 
 
-def main() -> None:
-    use_one_thread()
-    trial = prepare_trial("random_blobs", 0)
+def trainers(**options: Any) -> dict[str, float]:
+    """The seconds that a run takes on one core."""
+    trial = prepare_trial("random_blobs", 0, **options)
     x = trial.x_train
 
     def one(trainer: str) -> Callable[[], object]:
@@ -40,15 +41,22 @@ def main() -> None:
     def stacked() -> None:
         train_stacked([copy.deepcopy(trial.sae) for _ in range(STACK)], [x] * STACK, range(STACK))
 
-    sweep(whole_run, {"seed": range(8)})  # compiles, and starts the workers
-    times = {
-        "plain torch loop, one core": seconds(one("plain"), 3),
-        f"plain loop, {STACK} stacked, one core": seconds(stacked, 1) / STACK,
-        "fused, one core": seconds(one("fused"), 21),
-        f"fused sweep with data and scoring, {os.cpu_count()} cores": (
-            seconds(lambda: sweep(whole_run, {"seed": range(SWEEP)}), 1) / SWEEP
-        ),
+    return {
+        "plain torch loop": seconds(one("plain"), 3),
+        f"plain loop, {STACK} stacked": seconds(stacked, 1) / STACK,
+        "fused": seconds(one("fused"), 21),
     }
-    each = pd.Series(times).rename_axis("trainer")
-    columns = {"seconds a run": each, "runs a second": 1 / each, "speed-up": each.iloc[0] / each}
-    print(table(pd.DataFrame(columns)))
+
+
+def main() -> None:
+    use_one_thread()
+    sweep(whole_run, {"seed": range(8)})  # compiles, and starts the workers
+    swept = seconds(lambda: sweep(whole_run, {"seed": range(SWEEP)}), 1) / SWEEP
+    models = {
+        "top-1": trainers() | {f"fused, with data and scoring, {os.cpu_count()} cores": swept},
+        "ReLU with L1": trainers(k=None, l1=1.0),
+    }
+    for model, times in models.items():
+        each = pd.Series(times).rename_axis(model)
+        rates = {"runs a second": 1 / each, "speed-up": each.iloc[0] / each}
+        print(table(pd.DataFrame({"seconds a run": each} | rates)), end="\n\n")

@@ -8,6 +8,7 @@ from seesae.sae import SAE, Settings, train, train_stacked
 from seesae.sae.settings import ENCODER_NORMS, GHOST_FUNCTIONS
 
 TOLERANCE = 1e-10  # on every weight, after 100 steps in float64 in which they move by about 0.1
+KINDS = [{"k": 1}, {"k": None, "l1": 1.0}, {"k": None, "l1": 1.0, "l1_on_raw": False}]
 OPTIONS = [
     *({"encoder_norm": norm, "tied": tied} for norm in ENCODER_NORMS for tied in (False, True)),
     *({"ghost_function": function} for function in GHOST_FUNCTIONS),
@@ -36,9 +37,10 @@ def assert_same_weights(one, other, tolerance=TOLERANCE):
         torch.testing.assert_close(a, b, rtol=0, atol=tolerance)
 
 
+@pytest.mark.parametrize("kind", KINDS, ids=str)
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
-def test_the_two_trainers_are_one_algorithm(options):
-    start, x = problem(**options)
+def test_the_two_trainers_are_one_algorithm(options, kind):
+    start, x = problem(**options | kind)
     plain, fused = copy.deepcopy(start), copy.deepcopy(start)
     expected, history = train(plain, x, trainer="plain"), train(fused, x, trainer="fused")
     assert len(history) == 100

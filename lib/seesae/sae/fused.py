@@ -1,4 +1,4 @@
-"""The fused trainer: the plain trainer's algorithm for top-1, as one compiled loop.
+"""The fused trainer: the plain trainer's algorithm for top-1 and ReLU SAEs, as one compiled loop.
 
 A step is so small that the plain loop spends nearly all its time in the interpreter. Here the
 gradients are written out. With one active feature j of activation a, a sample's error is
@@ -7,7 +7,8 @@ gradients are written out. With one active feature j of activation a, a sample's
 
 for the normalised encoder E and decoder D, so it touches only row j of each. Both losses have a
 gradient in e of the form  alpha e + beta v:  reconstruction gives alpha = 2 / batch and beta = 0,
-and `_ghost` adds the rest. The tests hold all this to autograd.
+and `_ghost` adds the rest. A ReLU SAE sums over its active features instead, in `_decode_all` and
+`_backward_all`. The tests hold all this to autograd.
 
 Rows are padded with zeros to whole vectors of `simd`, and b_dec and v are matrices of one row.
 Arrays are float32 or float64 throughout. Scalars are cast with `real`, since a bare
@@ -39,7 +40,7 @@ inlined = numba.njit(inline="always")
 
 
 def train_fused(sae: SAE, x: Tensor, order: Tensor) -> tuple[Tensor, Tensor]:
-    """The same contract as `train_plain`, for one top-1 model on the CPU with no L1 penalty."""
+    """The same contract as `train_plain`, for one model on the CPU: ReLU, or top-1 without L1."""
     settings, n_inputs = sae.settings, x.shape[1]
 
     def padded(tensor: Tensor) -> Array:
@@ -62,6 +63,9 @@ def train_fused(sae: SAE, x: Tensor, order: Tensor) -> tuple[Tensor, Tensor]:
         float(settings.ghost_weight),
         GHOST_FUNCTIONS.index(settings.ghost_function),
         settings.dead_after,
+        settings.k is None,
+        settings.l1 / settings.n_features,
+        settings.l1_on_raw,
     )
     for parameter, trained in ((sae.W_enc, W_enc), (sae.W_dec, W_dec), (sae.b_dec, b_dec)):
         parameter.detach().copy_(torch.from_numpy(trained[:, :n_inputs]).view_as(parameter))
@@ -73,6 +77,7 @@ def _train(
     x: Array, order: Array, W_enc: Array, W_dec: Array, b_enc: Array, b_dec: Array,
     tied: bool, norm: int, batch_size: int, learning_rate: float, weight_decay: float,
     decoupled: bool, ghost_weight: float, ghost_function: int, dead_after: int,
+    keep_all: bool, l1: float, l1_on_raw: bool,
 ) -> tuple[Array, Array]:  # fmt: skip
     real, (n_features, n_inputs) = x.dtype.type, W_dec.shape
     n_steps = len(order) * -(-len(x) // batch_size)
@@ -91,6 +96,7 @@ def _train(
     winner = np.zeros(n_slots, np.uint32)  # unsigned indices skip the check for negative ones
     a, squared, along, alpha, beta = [np.zeros(n_slots, x.dtype) for _ in range(5)]
     v, ghost = _matrix(1, x), np.zeros((2, *W_dec.shape), x.dtype)
+    price = np.full(n_features, l1, x.dtype)  # the L1 penalty on each feature's mean activation
 
     step = 0
     for epoch in order:
@@ -100,14 +106,16 @@ def _train(
             _normalise(W_enc, norm, E, scale_E)
             _normalise(W_dec, PER_FEATURE, D, scale_D)
             _encode(x, rows, E, b_enc, b_dec, scores, winner, a)
-            loss[step] = _decode(x, rows, winner, a, D, b_dec, error, squared, along)
-
             for j in range(n_features):
                 idle[j] += n
+            if keep_all:
+                _decode_all(x, rows, scores, D, b_dec, error, squared, idle)
+            else:
+                _decode(x, rows, winner, a, D, b_dec, error, squared, along, idle)
+            loss[step] = squared[:n].sum() / n
+
             for i in range(n):
                 alpha[i], beta[i] = real(2 / n), 0
-                if a[i] > FIRING_THRESHOLD:
-                    idle[winner[i]] = 0
             for j in range(n_features):
                 n_dead[step] += idle[j] >= dead_after
             haunted = ghost_weight > 0 and n_dead[step] > 0
@@ -117,12 +125,18 @@ def _train(
                     ghost_weight, ghost_function, ghost, alpha, beta, v,
                 )  # fmt: skip
 
-            _backward(
-                error[:n], along, winner, a, alpha, beta, v, E, D,
-                enc[0], dec[0], bias_enc[0], bias_dec[:1],
-            )  # fmt: skip
+            grads = (enc[0], dec[0], bias_enc[0], bias_dec[:1])
+            if keep_all:
+                if l1_on_raw:
+                    price[:] = l1 / scale_D
+                _backward_all(x, rows, error, scores, price, alpha, beta, v, E, D, b_dec, *grads)
+            else:
+                _backward(error[:n], along, winner, a, alpha, beta, v, E, D, *grads)
             _through_norm(enc[0], norm, E, scale_E)
             _through_norm(dec[0], PER_FEATURE, D, scale_D)
+            if keep_all and l1_on_raw:  # the gradient of a raw row's length is D[j]
+                for j in range(n_features):
+                    _add_row(dec[0], j, real(l1 * scores[j, :n].sum() / n), D, j)
             if haunted:
                 _add(enc[0], ghost[0])
                 _add(dec[0], ghost[1])
@@ -186,7 +200,7 @@ def _encode(
     x: Array, rows: Array, E: Array, b_enc: Array, b_dec: Array,
     scores: Array, winner: Array, a: Array,
 ) -> None:  # fmt: skip
-    """Each sample's winning feature and its activation, which is 0 where none fires."""
+    """Every activation, in `scores`. Then each sample's winner, with 0 in `a` where none fires."""
     (n_features, n_inputs), last = E.shape, len(rows) - 1
     # Blocks of four samples by two features stay in registers. A ragged block repeats its end.
     for i in range(0, len(rows), 4):
@@ -210,6 +224,7 @@ def _encode(
         bias = b_enc[j] - _dot(E, j, b_dec, 0)
         for i in range(len(rows)):
             value, best, leader = scores[j, i] + bias, a[i], winner[i]
+            scores[j, i] = value if value > 0 else 0
             winner[i] = j if value > best else leader
             a[i] = value if value > best else best
 
@@ -217,9 +232,9 @@ def _encode(
 @compiled
 def _decode(
     x: Array, rows: Array, winner: Array, a: Array, D: Array, b_dec: Array,
-    error: Array, squared: Array, along: Array,
-) -> float:  # fmt: skip
-    """Each sample's error e, with e · e and e · D[j]. Returns the reconstruction loss."""
+    error: Array, squared: Array, along: Array, idle: Array,
+) -> None:  # fmt: skip
+    """Each sample's error e, with e · e and e · D[j]. A feature that fires is no longer idle."""
     for i, row in enumerate(rows):
         j, activation = winner[i], spread(a[i])
         ee = eD = spread(x.dtype.type(0))
@@ -228,7 +243,25 @@ def _decode(
             ee, eD = ee + e * e, eD + e * load(D, j, c)
             store(error, i, c, e)
         squared[i], along[i] = total(ee), total(eD)
-    return squared[: len(rows)].sum() / len(rows)
+        if a[i] > FIRING_THRESHOLD:
+            idle[j] = 0
+
+
+@compiled
+def _decode_all(
+    x: Array, rows: Array, f: Array, D: Array, b_dec: Array,
+    error: Array, squared: Array, idle: Array,
+) -> None:  # fmt: skip
+    """`_decode`, from all the activations `f`: (features, samples)."""
+    for i, row in enumerate(rows):
+        for c in range(0, x.shape[1], LANES):
+            store(error, i, c, load(x, row, c) - load(b_dec, 0, c))
+        for j in range(len(D)):
+            if f[j, i] > 0:
+                _add_row(error, i, -f[j, i], D, j)
+            if f[j, i] > FIRING_THRESHOLD:
+                idle[j] = 0
+        squared[i] = _dot(error, i, error, i)
 
 
 @compiled
@@ -308,6 +341,30 @@ def _backward(
         _add_row(grad_D, j, -times_v[j], v, 0)
         _add_row(grad_b_dec, 0, -grad_b_enc[j], E, j)  # b_dec is also taken off before encoding
     _add_row(grad_b_dec, 0, -beta[: len(error)].sum(), v, 0)
+
+
+@compiled
+def _backward_all(
+    x: Array, rows: Array, error: Array, f: Array, price: Array,
+    alpha: Array, beta: Array, v: Array, E: Array, D: Array, b_dec: Array,
+    grad_E: Array, grad_D: Array, grad_b_enc: Array, grad_b_dec: Array,
+) -> None:  # fmt: skip
+    """`_backward`, through all the activations `f`, each of which also pays its L1 `price`."""
+    real, g = x.dtype.type, _matrix(1, x)  # g is the gradient in one sample's error
+    grad_E[:], grad_D[:], grad_b_enc[:], grad_b_dec[:] = 0, 0, 0, 0
+    for i, row in enumerate(rows):
+        for c in range(0, x.shape[1], LANES):
+            store(g, 0, c, spread(alpha[i]) * load(error, i, c) + spread(beta[i]) * load(v, 0, c))
+        _add_row(grad_b_dec, 0, real(-1), g, 0)
+        for j in range(len(D)):
+            if f[j, i] > 0:
+                grad_f = price[j] / real(len(rows)) - _dot(g, 0, D, j)
+                grad_b_enc[j] += grad_f
+                _add_row(grad_E, j, grad_f, x, row)
+                _add_row(grad_D, j, -f[j, i], g, 0)
+    for j in range(len(D)):  # b_dec is also taken off before encoding
+        _add_row(grad_E, j, -grad_b_enc[j], b_dec, 0)
+        _add_row(grad_b_dec, 0, -grad_b_enc[j], E, j)
 
 
 @compiled

@@ -25,9 +25,10 @@ def train(
     batch's reconstruction `loss` and the number of `dead` features.
     """
     check_choice("trainer", trainer, ("auto", "fused", "plain"))
-    fusable = sae.settings.k == 1 and not sae.settings.l1 and check_device(device).type == "cpu"
+    k, l1 = sae.settings.k, sae.settings.l1
+    fusable = (k is None or (k == 1 and not l1)) and check_device(device).type == "cpu"
     if trainer == "fused" and not fusable:
-        raise ValueError("the fused trainer needs k=1, l1=0 and device='cpu'")
+        raise ValueError("the fused trainer needs k=1 with l1=0, or k=None, and device='cpu'")
     rows = _rows(sae, x)
     order = _batch_order(len(rows), sae.settings.n_samples, seed)
     if fusable and trainer != "plain":
