@@ -158,6 +158,28 @@ def test_one_loop_trains_every_family(family, device):
     assert run.probe(names=[name]).pooled[0] > 0.3
 
 
+def test_a_full_size_resnet_has_the_right_gradients_without_avx512(python):
+    """Single precision goes through oneDNN's kernels, and double precision does not."""
+    code = """
+import copy, torch
+from seesae.bias.convnet import RESNET, convnet
+from seesae.bias.shapes import shape_task
+torch.set_num_threads(1)
+torch.manual_seed(0)
+data = shape_task(0, n_train=64, n_test=64)
+single = convnet(data, **RESNET)
+double = copy.deepcopy(single).double()
+double(data.train.x.double()).square().mean().backward()
+for _ in range(20):
+    single.zero_grad()
+    single(data.train.x).square().mean().backward()
+for a, b in zip(single.parameters(), double.parameters()):
+    assert (a.grad - b.grad).norm() < 0.02 * b.grad.norm()
+"""
+    result = python("-c", code, ONEDNN_MAX_CPU_ISA="AVX2")
+    assert result.returncode == 0, result.stderr
+
+
 def test_the_decoder_cannot_read_ahead():
     data = string_task({name: word(1) for name in "abc"}, 0, n_train=8)
     network, x = Transformer(data).eval(), data.train.x

@@ -49,8 +49,12 @@ class _Block(nn.Module):
         for _ in range(depth - 1):
             layers += [nn.ReLU(), *convolution(n_out, 3, stride=1)]
         self.main = nn.Sequential(*layers)
-        self.skip = nn.Sequential(*convolution(n_in, 1, stride=2)) if skips else None
+        self.skip = nn.Sequential(*convolution(n_in, 1, stride=1)) if skips else None
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.contiguous(memory_format=torch.channels_last)  # the faster layout on a CPU
-        return torch.relu(self.main(x) if self.skip is None else self.main(x) + self.skip(x))
+        if self.skip is None:
+            return torch.relu(self.main(x))
+        # The same as stride 2, whose gradient for a 1 × 1 kernel crashes torch 2.13 on AVX2.
+        halved = x[..., ::2, ::2].contiguous(memory_format=torch.channels_last)
+        return torch.relu(self.main(x) + self.skip(halved))
