@@ -31,8 +31,9 @@ MODELS = {
 
 def main() -> None:
     rows = []
+    context = multiprocessing.get_context("forkserver")  # "spawn" inherits our own peak memory
     for shape, method in tqdm([(s, m) for s in SHAPES for m in MODELS], "fits", ncols=80):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        with ProcessPoolExecutor(1, context) as fresh:
             rows.append(fresh.submit(measure, method, *shape).result())
     print(f"### A fit with labels, {N_CLUSTERS} blobs, each in a new process\n")
     print(markdown.table(pd.DataFrame(rows).set_index("points")), end="\n\n")
