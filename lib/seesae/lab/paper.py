@@ -43,13 +43,14 @@ def compose_paper(folders: Mapping[str, Path]) -> tuple[str, pd.DataFrame]:
     """The page and the table of claims, given where each notebook's results are."""
     notebooks = all_notebooks()
     done = {name: folders[name] for name in notebooks if (folders[name] / "README.md").exists()}
+    pages = {name: (done[name] / "README.md").read_text(encoding="utf-8") for name in done}
     claims = read_claims(list(done.values()))
-    blocks = [OPENING, "## What we found", *_findings(claims, done), HOW_TO_READ]
+    blocks = [OPENING, "## What we found", *_findings(claims, pages), HOW_TO_READ]
     for part, title in PART_TITLES.items():
         names = [name for name in done if notebooks[name].part == part]
         blocks += [f"## {title}"] * bool(names)
         for name in names:
-            blocks += _experiment(name, done[name], claims[claims.notebook == name])
+            blocks += _experiment(name, pages[name], claims[claims.notebook == name])
     environments = {
         "- " + ", ".join(f"{key} {value}" for key, value in read_environment(folder).items())
         for folder in done.values()
@@ -70,7 +71,7 @@ def read_claims(folders: list[Path]) -> pd.DataFrame:
     return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=COLUMNS)
 
 
-def _findings(claims: pd.DataFrame, folders: Mapping[str, Path]) -> list[str]:
+def _findings(claims: pd.DataFrame, pages: Mapping[str, str]) -> list[str]:
     counts = ", ".join(f"**{(claims.verdict == word).sum()} {word}**" for word in VERDICTS)
     blocks = [f"Of {len(claims)} claims and questions: {counts}."]
     headings = {
@@ -81,16 +82,16 @@ def _findings(claims: pd.DataFrame, folders: Mapping[str, Path]) -> list[str]:
     for word, heading in headings.items():
         rows = [_finding(row) for row in claims[claims.verdict == word].itertuples()]
         table = "\n".join(["| Statement | Rule | Measured |", "| --- | --- | --- |", *rows])
-        prose = _conclusions(folders) if word == "measured" else []
+        prose = _conclusions(pages) if word == "measured" else []
         blocks += [f"### {heading}", *prose, table] * bool(rows)
     return [*blocks, "### How to read a verdict"]
 
 
-def _conclusions(folders: Mapping[str, Path]) -> list[str]:
+def _conclusions(pages: Mapping[str, str]) -> list[str]:
     """The paragraph in which a notebook sums up, for those that have one."""
     items = []
-    for name, folder in folders.items():
-        title, *blocks = (folder / "README.md").read_text(encoding="utf-8").split("\n\n")
+    for name, text in pages.items():
+        title, *blocks = text.split("\n\n")
         if CONCLUSION in blocks:
             link = f"[{title.removeprefix('# ')}]({name}/README.md)"
             items.append(f"- **{link}** {blocks[blocks.index(CONCLUSION) + 1]}")
@@ -106,9 +107,8 @@ def _finding(row: Any) -> str:
     return f"| {statement} | {markdown.escape(row.rule)} | {value} |"
 
 
-def _experiment(name: str, folder: Path, claims: pd.DataFrame) -> list[str]:
+def _experiment(name: str, text: str, claims: pd.DataFrame) -> list[str]:
     """Its title and question, which open its readable copy, then its figures and verdicts."""
-    text = (folder / "README.md").read_text(encoding="utf-8")
     title, question, *_ = text.split("\n\n")
     figures = re.findall(r"^!\[(.+\.png)\]\(.+\)\n\n(\*.+\*)$", text, flags=re.MULTILINE)
     return [
