@@ -4,7 +4,7 @@ import argparse
 from importlib import import_module
 from pathlib import Path
 
-NAMES = ("sae", "mlp", "probe", "scale", "suite")
+NAMES = ("sae", "topk", "mlp", "networks", "probe", "scale", "suite")
 
 parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
 parser.add_argument("names", nargs="*", help=f"any of {', '.join(NAMES)}")
@@ -17,4 +17,5 @@ if "suite" in names and not (args.suite and args.suite.is_dir()):
     parser.error("the suite benchmark needs its folder: make bench SUITE=DIR")
 for name in names:
     print(f"\n## {name}\n", flush=True)
-    import_module(f"benchmarks.{name}").main(*[args.suite] * (name == "suite"))
+    arguments = [args.suite] if name == "suite" else []
+    import_module(f"benchmarks.{name}").main(*arguments)

@@ -2,28 +2,18 @@
 
 import copy
 import os
-import statistics
-import time
 from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
+from benchmarks.timing import seconds
 
-from seesae.clustering.trial import prepare_trial, run_trial
 from seesae.lab.markdown import table
 from seesae.lab.sweep import sweep, use_one_thread
-from seesae.sae import train, train_stacked
+from seesae.points.trial import prepare_trial, run_trial
+from seesae.sae import train
 
-STACK, SWEEP = 10, 200
-
-
-def seconds(work: Callable[[], object], repeats: int) -> float:
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
+SWEEP = 200
 
 
 def whole_run(seed: int) -> dict[str, float]:
@@ -38,12 +28,8 @@ def trainers(**options: Any) -> dict[str, float]:
     def one(trainer: str) -> Callable[[], object]:
         return lambda: train(copy.deepcopy(trial.sae), x, trainer=trainer)
 
-    def stacked() -> None:
-        train_stacked([copy.deepcopy(trial.sae) for _ in range(STACK)], [x] * STACK, range(STACK))
-
     return {
         "plain torch loop": seconds(one("plain"), 3),
-        f"plain loop, {STACK} stacked": seconds(stacked, 1) / STACK,
         "fused": seconds(one("fused"), 21),
     }
 

@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from seesae.lab.paths import NOTEBOOKS
+from seesae.support.paths import NOTEBOOKS
 
 playwright = pytest.importorskip("playwright.sync_api")
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")

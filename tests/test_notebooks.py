@@ -8,11 +8,11 @@ import pandas as pd
 import papermill
 import pytest
 
-from seesae.lab import paths
-from seesae.lab.cli import main
-from seesae.lab.fingerprint import folder_fingerprint
-from seesae.lab.notebooks import all_notebooks
-from seesae.lab.paper import CONCLUSION, compose_paper, read_claims
+from seesae.support import paths
+from seesae.press.cli import main
+from seesae.support.fingerprint import folder_fingerprint
+from seesae.press.notebooks import all_notebooks
+from seesae.press.paper import CONCLUSION, compose_paper, read_claims
 
 NOTEBOOKS = all_notebooks()
 FIGURES = paths.CHECKOUT / "figures"

@@ -15,9 +15,9 @@ import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from seesae.lab.fingerprint import imported_modules
-from seesae.lab.notebooks import all_notebooks
-from seesae.lab.paths import CHECKOUT, PACKAGE
+from seesae.support.fingerprint import imported_modules
+from seesae.press.notebooks import all_notebooks
+from seesae.support.paths import CHECKOUT, PACKAGE
 
 PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
 NEEDED = PROJECT["dependencies"] + PROJECT["optional-dependencies"]["dev"]

@@ -1,3 +1,3 @@
-from seesae.lab.cli import main
+from seesae.press.cli import main
 
 raise SystemExit(main())

@@ -13,7 +13,7 @@ from seesae.bias.plots import learned_note
 from seesae.bias.run import train_network
 from seesae.bias.shapes import shape_task
 from seesae.bias.strings import string_task, word
-from seesae.bias.tables import by_seed
+from seesae.bias.contrasts import by_seed
 from seesae.bias.training import Training, evaluate
 from seesae.bias.transformer import Transformer
 

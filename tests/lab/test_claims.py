@@ -8,7 +8,7 @@ from scipy.stats import bootstrap
 from seesae.lab import markdown
 from seesae.lab.claims import COLUMNS, interval, verdict
 from seesae.lab.experiment import Experiment
-from seesae.lab.files import write_table
+from seesae.support.files import write_table
 
 
 @pytest.mark.parametrize(

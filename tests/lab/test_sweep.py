@@ -8,7 +8,7 @@ import time
 import pandas as pd
 import pytest
 
-from seesae.clustering.trial import run_trial
+from seesae.points.trial import run_trial
 from seesae.lab.sweep import sweep
 
 

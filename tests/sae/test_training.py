@@ -112,7 +112,7 @@ def test_bad_requests_are_refused():
 
 def test_compilation_is_cached(python):
     code = (
-        "import numpy as np; from seesae.sae import *; from seesae.sae.fused import _train\n"
+        "import numpy as np; from seesae.sae import *; from seesae.sae._compiled.top1 import _train\n"
         "train(SAE(3, Settings(2, n_samples=3)), np.eye(3)); print(len(_train.stats.cache_misses))"
     )
     train(SAE(3, Settings(2, n_samples=3)), np.eye(3))

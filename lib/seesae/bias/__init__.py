@@ -1,1 +1,1 @@
-"""Biased representations: tasks, networks, training, probes, interventions and plots."""
+"""The bias paper: tasks, networks, training, interventions and plots."""

@@ -9,7 +9,7 @@ import torch
 from numpy.random import Generator
 
 from seesae.bias.task import Split, Task, draw_task, rotated
-from seesae.checks import check_count
+from seesae.support.checks import check_count
 
 BLOCK = 16  # input bits for each feature; those that it does not read are noise
 

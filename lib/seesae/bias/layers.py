@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from seesae.checks import check_choice, check_count
+from seesae.support.checks import check_choice, check_count
 
 
 def collect_activations(

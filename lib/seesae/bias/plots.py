@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.transforms import offset_copy
 
-from seesae.lab.style import BLUE, GREY, ORANGE, plot_seeds
+from seesae.support.style import BLUE, GREY, ORANGE, plot_seeds
 
 # The simpler feature of a task is always blue, and the harder one orange.
 COLOURS = {"easy": BLUE, "hard": ORANGE, "colour": BLUE, "shape": ORANGE, "random": GREY}

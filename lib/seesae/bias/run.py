@@ -3,19 +3,23 @@
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from seesae.bias import training as training_module
 from seesae.bias.layers import collect_activations, run_edited
 from seesae.bias.task import Split, Task
 from seesae.bias.training import Training, evaluate, fit
-from seesae.checks import check_device
-from seesae.lab.cache import cached
-from seesae.lab.fingerprint import code_fingerprint
 from seesae.metrics import KINDS, variance_explained
+from seesae.support._devices import seeded
+from seesae.support._live import UnreadableError, live_hash
+from seesae.support._messages import mention_edits, say_once
+from seesae.support.cache import cached
+from seesae.support.checks import check_device
 
 LEARNED = 0.95  # the held-out accuracy at which a feature counts as learned
 LAYER = "representation"  # every network has a layer of this name: the one that is probed
@@ -106,23 +110,17 @@ def train_network(
 ) -> Run:
     """Train `build(task)`, or load the result of an identical run. The network ends on the CPU.
 
-    The cache key holds the data, the settings, the seed, the training code, and the untrained
-    network's weights, structure and outputs. So a feature or a network written in a notebook cell
-    is covered too, and editing a plot or a measure retrains nothing.
+    The cache key holds what will really run: the data, the settings, the seed, and the untrained
+    network and the training code as they are in memory. So a layer that is frozen, hooked or
+    written in a cell counts, and editing a plot or a measure retrains nothing.
     """
     training, target = training or Training(), check_device(device)
-    with torch.random.fork_rng(devices=[target] if target.type == "cuda" else []):
-        torch.manual_seed(seed)
+    mention_edits()
+    with seeded(seed, target):
         network = build(task)
-        behaviour = copy.deepcopy(network).train()(task.fit.x[:16]).detach()
-        modules = {type(module).__module__ for module in network.modules()}
-        key = {
-            "code": code_fingerprint({fit.__module__, *modules}),
-            "settings": (repr(training), seed, str(target), torch.get_num_threads()),
-            "network": (repr(network), _arrays(network.state_dict()), behaviour.numpy()),
-            "data": [(s.x.numpy(), _arrays(s.labels)) for s in (task.train, task.fit)],
-        }
-        result = cached(key, lambda: fit(network, task, training, seed, target))
+        key = _key(network, task, (training, int(seed), str(target)))
+        train = partial(fit, network, task, training, seed, target)
+        result = cached(key, train) if key else train()
     checkpoints = result["checkpoints"]
     network.load_state_dict(checkpoints[max(checkpoints)])
     columns = ["stage", "step", "feature", "loss", "accuracy"]
@@ -130,5 +128,20 @@ def train_network(
     return Run(task, training, network.eval(), history, checkpoints)
 
 
-def _arrays(tensors: dict[str, Tensor]) -> list[tuple[str, Any]]:
-    return [(name, tensor.numpy()) for name, tensor in tensors.items()]
+def _key(network: nn.Module, task: Task, settings: object) -> str | None:
+    """None where no key can be trusted. What the network does on a few rows is a second check."""
+    threads, real = torch.get_num_threads(), str(torch.get_default_dtype())
+    data = [(split.x, split.labels) for split in (task.train, task.fit)]
+    try:
+        code = live_hash(training_module, network, settings, data, threads, real)
+        trial = copy.deepcopy(network).train()
+    except (UnreadableError, RuntimeError, TypeError) as error:
+        say_once(f"This network is not cached, because it holds what cannot be compared: {error}")
+        return None
+    with torch.enable_grad():
+        outputs = trial(task.fit.x[:16])
+        if not outputs.requires_grad:
+            raise ValueError("every parameter of the network is frozen: there is nothing to train")
+        outputs.square().sum().backward()
+    gradients = [parameter.grad for parameter in trial.parameters()]
+    return live_hash(code, outputs.detach(), gradients, torch.get_rng_state())

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 from torch import Tensor
 
-from seesae.checks import check_count
+from seesae.support.checks import check_count
 
 T = TypeVar("T")
 
@@ -43,8 +43,8 @@ def draw_task(
     draw: Callable[[int, Generator], Split], seed: int, n_train: int, n_test: int
 ) -> Task:
     """Three independent calls of `draw(n, rng)`. The fit and test splits have `n_test` rows."""
-    check_count("n_train", n_train)
-    check_count("n_test", n_test)
+    check_count("n_train", n_train, most=100_000_000)
+    check_count("n_test", n_test, most=100_000_000)
     rngs = np.random.default_rng([seed, 4]).spawn(3)
     return Task(*map(draw, (n_train, n_test, n_test), rngs))
 

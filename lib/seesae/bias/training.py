@@ -5,7 +5,7 @@ features, classes) for many-valued ones.
 """
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -14,11 +14,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from seesae.bias import _fast
 from seesae.bias.task import Split, Task
-from seesae.checks import check_choice, check_count, check_positive
+from seesae.support._devices import on_device
+from seesae.support._messages import say_once
+from seesae.support.checks import check_choice, check_count, check_positive
 
 OPTIMISERS = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam}
 DIVERGED = 1e4  # a held-out loss above this, or NaN, ends training: the network has not learned
+
+_Steps = Callable[[Iterable[Tensor], Tensor], None]  # takes batches, and each feature's share
 
 
 @dataclass(frozen=True)
@@ -59,21 +64,25 @@ def fit(
     """
     for name in training.first + training.only:
         check_choice("feature", name, task.features)
+    with on_device(device, network, "batch_size or n_train"), torch.enable_grad():
+        return _fit(network, task, training, seed, device)
+
+
+def _fit(
+    network: nn.Module, task: Task, training: Training, seed: int, device: torch.device
+) -> dict[str, Any]:
     stages = [training.first] if training.first else []
     stages.append(training.only or tuple(task.features))
     x, y = task.train.x.to(device), _targets(task.train).to(device)
     batches = _batches(len(x), training.batch_size, seed, device)
     max_steps = training.max_epochs * -(-len(x) // training.batch_size)
-    network.to(device)
-    optimiser = OPTIMISERS[training.optimiser](
-        network.parameters(), training.learning_rate, fused=True
-    )
+    take_steps = _choose_steps(network, x, y, training, seed)
 
     step, history = 0, []
     checkpoints: dict[int, dict[str, Tensor]] = {}
     for stage, names in enumerate(stages):
         trained = torch.tensor([name in names for name in task.features])
-        weights, last_step = (trained / trained.sum()).to(device), step + max_steps
+        shares, last_step = (trained / trained.sum()).to(device), step + max_steps
         while True:
             loss, accuracy = evaluate(network, task.fit)
             for row in zip(task.features, loss.tolist(), accuracy.tolist(), strict=True):
@@ -81,17 +90,42 @@ def fit(
             done = step == last_step or not training.stop_loss < loss[trained].mean() < DIVERGED
             due = training.checkpoints and step >= 1.12 * max(checkpoints, default=0)
             if step == 0 or done or due:
-                checkpoints[step] = copy.deepcopy(network).cpu().state_dict()
+                checkpoints[step] = {k: _copied(v) for k, v in network.state_dict().items()}
             if done:
                 break
-            network.train()
-            for rows in islice(batches, min(max(step, 4), training.check_every, last_step - step)):
-                optimiser.zero_grad()
-                (_losses(network(x[rows]), y[rows]).mean(0) @ weights).backward()
-                optimiser.step()
-                step += 1
-    network.cpu().zero_grad()
+            n_steps = min(max(step, 4), training.check_every, last_step - step)
+            take_steps(islice(batches, n_steps), shares)
+            step += n_steps
     return {"history": history, "checkpoints": checkpoints}
+
+
+def _plain_steps(network: nn.Module, x: Tensor, y: Tensor, kind: Any, rate: float) -> _Steps:
+    optimiser = kind(network.parameters(), rate, fused=True)
+
+    def take_steps(batches: Iterable[Tensor], shares: Tensor) -> None:
+        network.train()
+        for rows in batches:
+            optimiser.zero_grad()
+            losses = _losses(network(x[rows]), y[rows]).mean(0)
+            (losses @ shares.to(losses.dtype)).backward()
+            optimiser.step()
+
+    return take_steps
+
+
+def _choose_steps(network: nn.Module, x: Tensor, y: Tensor, how: Training, seed: int) -> _Steps:
+    """An MLP on the CPU takes compiled steps, unless it or the plain ones have been changed."""
+    kind = OPTIMISERS[how.optimiser]
+    if x.device.type == "cpu" and _fast.is_mlp(network):
+        reason = _fast.objection(network, x, y, kind, _plain_steps, _losses)
+        if reason is None:
+            return _fast.CompiledSteps(network, x, y, kind, how.learning_rate, seed)
+        say_once(f"Training the MLP with the plain loop, which is slower, because {reason}.")
+    return _plain_steps(network, x, y, kind, how.learning_rate)
+
+
+def _copied(value: Any) -> Any:
+    return value.to("cpu", copy=True) if isinstance(value, Tensor) else copy.deepcopy(value)
 
 
 @torch.no_grad()

@@ -1,1 +1,1 @@
-"""Clustering points with an SAE: datasets, anchor embeddings, labels and plots."""
+"""A tool: `SAEClustering`, its two recipes, its pictures and its saved format."""

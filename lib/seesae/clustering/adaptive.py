@@ -16,13 +16,13 @@ from typing import Self
 import numpy as np
 import torch
 from scipy.spatial import KDTree
-from tqdm import tqdm
 
 from seesae.clustering.alternation import alternate, fit_features, unit
 from seesae.clustering.frame import Frame
 from seesae.clustering.graph import Graph
 from seesae.clustering.mixture import Blobs, Fit, Mixtures, quadratic_terms
 from seesae.sae import SAE, Settings
+from seesae.support._messages import progress
 
 N_NEAREST = 4  # anchors that a point enters the graph through
 REACH = 25  # squared Mahalanobis distance per axis, past which a blob's shape says nothing
@@ -128,7 +128,7 @@ def fit_adaptive(survey: Survey, n_clusters: int, verbose: bool = False) -> Adap
 
     mixtures, guess = survey.mixtures, linked.fire(survey.points)[0]
     starts = [*mixtures.ward_starts(n_clusters), *mixtures.kmeans_starts(n_clusters), guess]
-    fit = mixtures.best(tqdm(starts, "fitting", disable=not verbose, delay=1, ncols=80))
+    fit = mixtures.best(progress(starts, "fitting", disable=not verbose, delay=1))
     blobby = _through_blobs(survey, fit.blobs)
     return linked if _links_win(survey, linked, blobby, fit) else blobby
 

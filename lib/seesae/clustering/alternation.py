@@ -25,7 +25,8 @@ def alternate(x: np.ndarray, weights: np.ndarray, W: np.ndarray) -> np.ndarray:
         winners = scores.argmax(axis=1)
         if (winners == previous).all():
             break
-        f = np.maximum(scores, 0) * (winners[:, None] == np.arange(len(W)))
+        won = winners[:, None] == np.arange(len(W))
+        f = np.where(won, np.maximum(scores, 0), 0)
         W = np.where(f.any(axis=0)[:, None], unit((f.T * weights) @ x), W)
         previous = winners
     return W

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
-from tqdm import tqdm
 
 from seesae.clustering.adaptive import Survey
 from seesae.clustering.mixture import Fit, Mixtures, quadratic_terms
+from seesae.support._messages import progress
 
 MAX_COUNT = 120
 MIN_SIZE = 5  # points in a blob that counts
@@ -79,7 +79,7 @@ def _simplest_mixture(mixtures: Mixtures, most: int, verbose: bool) -> Fit:
             fits[size] = mixtures.best(mixtures.ward_starts(size))
         return n * fits[size].likelihood - size * (2 * d + 1) * math.log(n) / 2
 
-    for size in tqdm(sizes, "counting", disable=not verbose, delay=1, leave=False, ncols=80):
+    for size in progress(sizes, "counting", disable=not verbose, delay=1, leave=False):
         best = max([size, *fits], key=score)
         if sizes.index(size) - sizes.index(best) > 3 or size > n / MIN_SIZE:
             break

@@ -16,22 +16,23 @@ from sklearn.base import (
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 from threadpoolctl import ThreadpoolController
-from tqdm import tqdm
 
-from seesae.checks import as_array, as_matrix, check_choice, check_count, check_positive
 from seesae.clustering.adaptive import Adaptive, Survey, fit_adaptive
 from seesae.clustering.count import Evidence, weigh_counts
-from seesae.clustering.labels import RULES
-from seesae.clustering.paper import Paper, fit_paper
+from seesae.clustering.post_recipe import Paper, fit_paper
 from seesae.clustering.storage import read_model, write_model
+from seesae.points.labels import RULES
 from seesae.sae import SAE
+from seesae.support._messages import progress
+from seesae.support._threads import one_thread
+from seesae.support.checks import as_array, as_matrix, check_choice, check_count, check_positive
 
 N_ANCHORS = {"adaptive": 1000, "paper": 100}  # each recipe's default
 MAX_ANCHORS = 5000
 MAX_CLUSTERS = 500
 SAMPLE = 10_000  # rows that the default recipe learns from
 CHUNK = 4096  # rows that are read at once
-THREADS = ThreadpoolController()
+THREADS = ThreadpoolController()  # a released name
 
 
 class SAEClustering(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
@@ -100,7 +101,7 @@ class SAEClustering(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
             raise ValueError(f"X has {len(X)} rows, too few for n_clusters={self.n_clusters}")
         spread = (X - X[0]).std(axis=0) if self.standardise else np.ones(X.shape[1])
         self.scale_ = np.where(spread > 0, spread, 1)
-        with THREADS.limit(limits=1):  # sums split over threads round differently
+        with one_thread():
             model, self.evidence_ = self._fit_model(X / self.scale_)
         labels = np.concatenate([model.read(rows)[0] for rows in self._chunks(X)])
 
@@ -226,7 +227,7 @@ class SAEClustering(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
 
     def _chunks(self, X: np.ndarray) -> Iterator[np.ndarray]:
         starts = range(0, len(X), CHUNK)
-        for start in tqdm(starts, "labelling", disable=not self.verbose, delay=1, ncols=80):
+        for start in progress(starts, "labelling", disable=not self.verbose, delay=1):
             yield X[start : start + CHUNK] / self.scale_
 
 

@@ -10,11 +10,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from sklearn.decomposition import PCA
 
-from seesae.checks import as_matrix
 from seesae.clustering.count import DIP, PROMINENCE
 from seesae.clustering.estimator import SAEClustering
-from seesae.clustering.plots import plot_feature
-from seesae.lab.style import BLUE, ORANGE, log_axis, reference_line, shared_legend
+from seesae.points.plots import plot_feature
+from seesae.support.checks import as_matrix
+from seesae.support.style import BLUE, ORANGE, log_axis, reference_line, shared_legend
 
 
 def to_plane(model: SAEClustering, X: Any) -> pd.DataFrame:

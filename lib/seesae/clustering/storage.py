@@ -13,8 +13,8 @@ from seesae.clustering.adaptive import Adaptive
 from seesae.clustering.count import Evidence
 from seesae.clustering.frame import Frame
 from seesae.clustering.mixture import Blobs
-from seesae.clustering.paper import Paper
-from seesae.lab.files import atomically
+from seesae.clustering.post_recipe import Paper
+from seesae.support.files import atomically
 
 VERSION = 1
 

@@ -1,1 +1,1 @@
-"""Running notebooks, sweeps, claims and saving figures. It knows no science."""
+"""What a notebook calls: sweep, figure, claim. It knows no science."""

@@ -1,6 +1,9 @@
 """What a notebook calls: sweep, save a figure, record a claim."""
 
 import base64
+import io
+import json
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from inspect import signature
 from pathlib import Path
@@ -11,12 +14,16 @@ import pandas as pd
 from IPython.display import Markdown, display
 from matplotlib.figure import Figure
 
-from seesae.checks import check_choice
-from seesae.lab import claims, markdown, paths
-from seesae.lab.files import atomically, write_table
-from seesae.lab.parameters import check_namespace
-from seesae.lab.style import use_style
-from seesae.lab.sweep import sweep, use_one_thread
+from seesae.lab import claims, markdown
+from seesae.lab._history import history_of
+from seesae.lab._inputs import SHARED, RunningParameters
+from seesae.lab._outputs import Outputs
+from seesae.lab._quick import quick_size
+from seesae.lab.sweep import _sweep, use_one_thread
+from seesae.support._messages import in_live_notebook, mention_edits, say, say_once
+from seesae.support.checks import check_choice
+from seesae.support.files import atomically, write_table
+from seesae.support.style import use_style
 
 T = TypeVar("T")
 QUICK_SEEDS = 2
@@ -27,50 +34,110 @@ class Experiment:
     """One run of a notebook: `lab = Experiment("sae_02_baseline", globals())`.
 
     It checks every parameter against its declared type, and reads `n_seeds`, `first_seed`,
-    `quick` and `output_dir` for itself.
+    `quick` and `output_dir` for itself, as they stand at each call. A figure or a claim that was
+    made with other values of the parameters than the present ones is marked as stale.
     """
 
     def __init__(self, name: str, namespace: Mapping[str, Any]) -> None:
-        check_namespace(namespace)
-        self.name, self.quick = name, namespace["quick"]
-        first, count = namespace.get("first_seed", 0), namespace["n_seeds"]
-        self.seeds = range(first, first + self.size(count, quick=min(count, QUICK_SEEDS)))
-        self.folder = Path(namespace["output_dir"] or paths.trial_dir(name)).expanduser().resolve()
-        paths.refuse_paper(self.folder)
-        self.folder.mkdir(parents=True, exist_ok=True)
+        self.name = name
+        self._parameters = RunningParameters(name, namespace)
+        self._parameters.check()
+        self._outputs = Outputs(name, self._parameters)
+        self._outputs.folder()
+        self._history = history_of(namespace, list(self._parameters.values()))
+        self._last_sweep: dict[str, Any] = {}
         self._claims: dict[str, dict[str, Any]] = {}
+        self._assigned: dict[str, Any] = {}
+        if in_live_notebook():
+            warnings.showwarning = _show_warning
+        mention_edits()
         use_one_thread()
         use_style()
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_history": None, "_claims": {}, "_last_sweep": {}}
+
+    @property
+    def quick(self) -> bool:
+        return self._assigned.get("quick", self._parameters.namespace["quick"])
+
+    @quick.setter
+    def quick(self, value: bool) -> None:
+        self._assigned["quick"] = value
+
+    @property
+    def seeds(self) -> range:
+        given = self._parameters.namespace
+        first, count = given.get("first_seed", 0), given["n_seeds"]
+        if self.quick and "n_seeds" not in self._parameters.explicit():
+            count = min(count, QUICK_SEEDS)
+        return self._assigned.get("seeds", range(first, first + count))
+
+    @seeds.setter
+    def seeds(self, value: range) -> None:
+        self._assigned["seeds"] = value
+
+    @property
+    def folder(self) -> Path:
+        return self._outputs.folder()
+
+    @folder.setter
+    def folder(self, value: Path) -> None:
+        self._outputs.assigned = value
+
     def size(self, full: T, *, quick: T) -> T:
-        return quick if self.quick else full
+        """In a quick run, `quick`. But a parameter in `full` that the user has set is kept."""
+        if not self.quick:
+            return full
+        explicit = [v for name, v in self._parameters.explicit().items() if name not in SHARED]
+        return quick_size(full, quick, explicit)
 
     def sweep(self, function: Callable[..., Any], /, **conditions: Iterable[Any]) -> pd.DataFrame:
         """A tidy table of `function(**condition, seed=seed)`, for each combination and seed.
 
         A function that takes `seeds`, not `seed`, gets them all in one call, to train them stacked.
+        The table's `attrs["parameters"]` are the notebook's parameters at the time.
         """
+        self._parameters.check()
+        values = self._parameters.values()
+        parallel = values.get("device", "cpu") == "cpu"  # each worker would take room on a GPU
         if "seeds" in signature(function).parameters:
-            return sweep(function, conditions | {"seeds": [self.seeds]}).drop(columns="seeds")
-        return sweep(function, conditions | {"seed": conditions.get("seed", self.seeds)})
+            conditions["seeds"] = [self.seeds]
+            table = _sweep(function, conditions, parallel).drop(columns="seeds")
+        else:
+            conditions.setdefault("seed", self.seeds)
+            table = _sweep(function, conditions, parallel)
+        table.attrs["parameters"] = self._last_sweep = values
+        return table
 
     def figure(self, name: str, figure: Figure, table: pd.DataFrame, caption: str) -> None:
         """Save and show a figure: NAME.png, NAME.pdf, and the table behind it as NAME.csv."""
-        png = self.folder / f"{name}.png"
-        with atomically(png) as partial:
-            figure.savefig(partial, format="png", metadata={"Software": None})
+        made_with, stale = self._made_with(table)
+        caption = " ".join(filter(None, [stale, caption]))
+        figure.savefig(png := io.BytesIO(), format="png", metadata={"Software": None})
+        with atomically(self.folder / f"{name}.png") as partial:
+            partial.write_bytes(png.getvalue())
         with atomically(self.folder / f"{name}.pdf") as partial:
             undated = {"CreationDate": None, "Creator": None, "Producer": None}
             figure.savefig(partial, format="pdf", metadata=undated)
         plt.close(figure)
         write_table(self.folder / f"{name}.csv", table)
-        data = {"image/png": base64.b64encode(png.read_bytes()).decode(), "text/plain": caption}
-        display(data, metadata={"seesae": {"file": png.name, "caption": caption}}, raw=True)
+        self._outputs.note(name, made_with)
+        data = {"image/png": base64.b64encode(png.getvalue()).decode(), "text/plain": caption}
+        display(data, metadata={"seesae": {"file": f"{name}.png", "caption": caption}}, raw=True)
+        if caption:
+            display(Markdown(f"*{markdown.escape(caption)}*"), metadata={"seesae_caption": True})
 
     def show(self, content: pd.DataFrame | str) -> None:
         """Show a table or a sentence, so that it reads well in Jupyter and in the saved copy."""
         as_markdown = markdown.escape if isinstance(content, str) else markdown.table
         display(Markdown(as_markdown(content)))
+
+    def say(self, sentence: str) -> None:
+        """Show a sentence, which `seesae run` also prints on the terminal."""
+        self.show(sentence)
+        if not in_live_notebook():
+            say(sentence)
 
     def claim(
         self,
@@ -93,13 +160,15 @@ class Experiment:
         `values` has a row for each seed; subtract two conditions first to pair them. The rule is
         that their `statistic`, which `measure` describes, lies `above` and `below` the given ends.
         With neither end the source asked a question, and the verdict is "measured". `also` holds
-        the same values under other settings or measures, by name: the note reports each.
+        the same values under other settings or measures, by name: the note reports each. The
+        parameters that are not at their defaults are listed after `setting`.
         """
+        made_with, stale = self._made_with(values)
         check_choice("protocol", protocol, ("source", "ours"))
         measured, low, high, n_seeds = claims.interval(values, statistic)
         verdict = claims.verdict(low, high, above, below)
-        notes = [note]
-        if n_seeds < len(self.seeds):
+        notes = [stale, note]
+        if n_seeds < len(self.seeds) and not stale:
             notes.append(f"{len(self.seeds) - n_seeds} of {len(self.seeds)} seeds do not count.")
         if n_seeds < FEW_SEEDS and not self.quick:
             notes.append(f"With under {FEW_SEEDS} seeds, the interval is not to be trusted.")
@@ -111,10 +180,42 @@ class Experiment:
             notes.append(f"{label}: {claims.describe_interval(value, *ends)}{differs}.")
         row = (
             *(id, statement, source_value, measured, low, high, n_seeds),
-            *(f"{setting}; quick size" if self.quick else setting, protocol),
+            *(self._setting("stale" if stale else setting, made_with), protocol),
             *(claims.describe_rule(measure, above, below), verdict),
             *(" ".join(filter(None, notes)), self.name),
         )
         self._claims[id] = dict(zip(claims.COLUMNS, row, strict=True))
         write_table(self.folder / "claims.csv", pd.DataFrame(self._claims.values()))
+        self._outputs.note(id, made_with)
         display(Markdown(markdown.claim(self._claims[id])))
+
+    def _made_with(self, result: Any) -> tuple[dict[str, Any], str]:
+        """The parameters behind a result, and a sentence if they are not the present ones."""
+        now = self._parameters.values()
+        if self._history:
+            self._history.parameters = list(now)
+            read = self._history.sources_here()
+            stale = sorted(s for s in read if s != self._history.now(s.parameter))
+            old = {source.parameter: json.loads(source.text) for source in stale}
+            holders = {read[source] for source in stale} - set(now)
+        else:  # a script has no cells to follow
+            then = getattr(result, "attrs", {}).get("parameters", self._last_sweep)
+            old, holders = {k: value for k, value in then.items() if now.get(k) != value}, set()
+        if not old:
+            return now, ""
+        changes = ", ".join(f"{k} = {value!r} (now {now.get(k)!r})" for k, value in old.items())
+        cells = f"that make {', '.join(sorted(holders))}" if holders else "above"
+        return now | old, f"Stale: made with {changes}. Rerun the cells {cells}."
+
+    def _setting(self, words: str, made_with: Mapping[str, Any]) -> str:
+        """A stale claim drops the notebook's words, since they may quote the new values."""
+        differing = self._parameters.differing(made_with)
+        listed = ", ".join(f"{k} = {value!r}" for k, value in differing.items() if k != "quick")
+        parts = [listed] if words == "defaults" and listed else [words, listed]
+        if self._assigned.get("quick", made_with.get("quick")):
+            parts.append("quick size")
+        return "; ".join(filter(None, parts))
+
+
+def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+    say_once(f"{category.__name__}: {message}")

@@ -27,9 +27,10 @@ def table(frame: pd.DataFrame) -> str:
 def claim(row: Mapping[str, Any]) -> str:
     """One row of claims.csv, as a quotation."""
     value = describe_interval(row["measured"], row["low"], row["high"])
+    seeds = "seed" if row["n_seeds"] == 1 else "seeds"
     facts = {
         "Rule": row["rule"],
-        "Measured": f"{value} over {row['n_seeds']} seed{'s' * (row['n_seeds'] != 1)}",
+        "Measured": f"{value} over {row['n_seeds']} {seeds}",
         "Source": row["source_value"],
         "Setting": f"{row['setting']} (protocol: {row['protocol']})",
         "Note": row["note"],

@@ -2,24 +2,28 @@
 
 Each parameter is one line, `name: type = literal  # help`. A type is int, float, bool or str, a
 list of one of those, or a union. Papermill misses a line with `|`, so a union is written in quotes,
-as "Optional[int]" or "Union[int, str]".
+as "Optional[int]" or "Union[int, str]". A notebook's metadata may hold a range for its numbers,
+such as `"seesae": {"limits": {"share": "(0, 1]"}}`.
 """
 
 import ast
 import csv
 import difflib
 import math
+import os
 import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+from typing import Any, Self
 
-from seesae.checks import check_count
+from seesae.support.checks import check_count
 
 BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 SCALARS = {"int": int, "float": float, "bool": bool, "str": str, "None": type(None)}
 LEAST = {"n_seeds": 1, "first_seed": 0}  # the bounds of the parameters that notebooks share
+_MOST = {"n_seeds": 100_000, "first_seed": 4_000_000_000}  # scikit-learn's seeds end at 2³²
 
 
 @dataclass(frozen=True)
@@ -28,24 +32,35 @@ class Parameter:
     kind: str
     default: Any
     help: str
+    limits: str | None = None
+
+    def within(self, limits: str | None) -> Self:
+        return replace(self, limits=limits)
 
     def parse(self, text: str) -> Any:
         """The value that someone who typed `text` meant."""
         # Any text can be read as a str, so that is tried last.
-        for kind in sorted(self.kind.split(" | "), key=lambda kind: "str" in kind):
-            with suppress(ValueError, KeyError):
+        for kind in sorted(
+            self.kind.split(" | "), key=lambda kind: "str" in kind or "Path" in kind
+        ):
+            with suppress(ValueError, KeyError, OverflowError):
                 return _parse(text, kind)
         raise ValueError(f"parameter {self.name} must be {self.kind}, not {text!r}")
 
     def check(self, value: Any) -> None:
         if not any(_fits(value, kind) for kind in self.kind.split(" | ")):
-            hint = "; papermill reads lists and numbers like 1.0e-3 with -y, and True or False"
-            hint = hint + " with -p" if isinstance(value, str) else ""
-            raise ValueError(f"parameter {self.name} must be {self.kind}, not {value!r}{hint}")
+            message = f"parameter {self.name} must be {self.kind}, not {value!r}"
+            if isinstance(value, str):
+                message += "; papermill reads lists and numbers like 1.0e-3 with -y, and True or "
+                message += "False with -p"
+            raise ValueError(message)
         if isinstance(value, list) and not value:
             raise ValueError(f"parameter {self.name} must list one or more values")
         if self.name in LEAST:
-            check_count(self.name, value, LEAST[self.name])
+            check_count(self.name, value, LEAST[self.name], _MOST[self.name])
+        for item in value if isinstance(value, list) else [value]:
+            if self.limits and isinstance(item, Real) and not _lies_in(item, self.limits):
+                raise ValueError(f"parameter {self.name} must lie in {self.limits}; got {item!r}")
 
 
 def declared(source: str) -> dict[str, Parameter]:
@@ -73,27 +88,28 @@ def check_known(what: str, name: str, known: Collection[str]) -> None:
 def check_namespace(namespace: Mapping[str, Any]) -> None:
     """Check a running notebook's parameters against the types that its own cell declares.
 
-    Papermill assigns whatever it is given, and only warns of an unknown name. Both its cell and
-    the parameters cell are found in `In`, IPython's list of the cells that have run.
+    Papermill assigns whatever it is given, and only warns of an unknown name.
     """
-    parameters: dict[str, Parameter] = {}
-    injected: list[str] = []
-    for source in namespace.get("In", []):
-        if re.search(r"^output_dir: ", source, flags=re.MULTILINE):
-            with suppress(SyntaxError):  # an attempt that did not run either
-                parameters, injected = declared(source), []
-        elif source.startswith("# Parameters\n"):
-            injected = re.findall(r"^(\w+) = ", source, flags=re.MULTILINE)
-    for name in injected:
-        check_known("parameter", name, parameters)
-    for name, parameter in parameters.items():
-        parameter.check(namespace[name])
+    from seesae.lab._inputs import RunningParameters  # it builds on this module
+
+    RunningParameters("", namespace).check()
+
+
+def _lies_in(number: Any, limits: str) -> bool:
+    """A square bracket includes its end, and a round one does not."""
+    low, high = (float(end) for end in limits[1:-1].split(","))
+    above = number >= low if limits[0] == "[" else number > low
+    below = number <= high if limits[-1] == "]" else number < high
+    return above and below
 
 
 def _kind(annotation: ast.expr) -> str:
     text = ast.unparse(annotation).strip("'")
     if union := re.fullmatch(r"(Optional|Union)\[(.+)\]", text):
-        return " | ".join(re.split(r",\s*", union[2]) + ["None"] * (union[1] == "Optional"))
+        kinds = re.split(r",\s*", union[2])
+        if union[1] == "Optional":
+            kinds.append("None")
+        return " | ".join(kinds)
     return text
 
 
@@ -109,7 +125,11 @@ def _parse(text: str, kind: str) -> Any:
         return BOOLEANS[word.lower()]
     if kind == "int" and float(word).is_integer():  # 1e5 is a whole number too
         return int(word) if word.isdigit() else int(float(word))
-    return SCALARS[kind](text)
+    return text if _is_path(kind) else SCALARS[kind](text)
+
+
+def _is_path(kind: str) -> bool:
+    return kind in ("Path", "pathlib.Path")
 
 
 def _fits(value: Any, kind: str) -> bool:
@@ -120,5 +140,7 @@ def _fits(value: Any, kind: str) -> bool:
     if isinstance(value, bool):
         return kind == "bool"
     if kind == "float":
-        return isinstance(value, int | float) and math.isfinite(value)
-    return isinstance(value, SCALARS[kind])
+        return isinstance(value, Real) and abs(value) < math.inf
+    if kind == "str":
+        return isinstance(value, str | os.PathLike)
+    return isinstance(value, Integral if kind == "int" else SCALARS[kind])

@@ -1,22 +1,30 @@
 """Running a function over conditions and seeds, in parallel."""
 
+import math
 import os
 import sys
 import threading
-import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing
+from dataclasses import dataclass, field
 from functools import cache
 from itertools import product
 from typing import Any
 
 import pandas as pd
-from joblib import Parallel, delayed, parallel_config
+from joblib import parallel_config
 from threadpoolctl import threadpool_limits
-from tqdm import tqdm
+
+from seesae.lab import _workers
+from seesae.support._live import editable_modules, module_hash
+from seesae.support._messages import held_messages, mention_edits, progress, say_once
 
 CONNECT_SECONDS = 5
+_MAX_RUNS = 10_000_000
 _ONE_AT_A_TIME = threading.RLock()  # the threads of a Dask worker would share torch's generator
+
+_matching: set[tuple[str, str]] = set()  # in a worker: the modules that it has compared
 
 
 def sweep(function: Callable[..., Any], conditions: Mapping[str, Iterable[Any]]) -> pd.DataFrame:
@@ -26,17 +34,7 @@ def sweep(function: Callable[..., Any], conditions: Mapping[str, Iterable[Any]])
     rows in the order of the conditions, with a column for each condition in front. Each call
     runs on one thread, so the result does not depend on how many workers there are, or where.
     """
-    levels = {name: list(values) for name, values in conditions.items()}
-    for name, values in levels.items():
-        if len(set(map(repr, values))) < len(values):  # its seeds would count twice
-            raise ValueError(f"{name} repeats a value: {values}")
-    grid = [dict(zip(levels, values, strict=True)) for values in product(*levels.values())]
-    name = getattr(function, "__name__", "runs")
-    with _workers():
-        calls = Parallel(return_as="generator")(delayed(_call)(function, c) for c in grid)
-        # With a delay the bar waits for a first result, so a bad parameter gives only its error.
-        progress = tqdm(calls, name, len(grid), mininterval=1, smoothing=0, ncols=80, delay=0.01)
-        return pd.DataFrame([row for rows in progress for row in rows])
+    return _sweep(function, conditions, parallel=True)
 
 
 @cache
@@ -47,6 +45,100 @@ def use_one_thread() -> None:
         torch.set_num_threads(1)
 
 
+def local_workers() -> parallel_config:
+    """A process for each core, or `SEESAE_JOBS` of them. They end when this one does."""
+    return _workers.processes(_workers.n_jobs())
+
+
+@dataclass
+class _Reply:
+    rows: list[dict[str, Any]] = field(default_factory=list)
+    messages: list[str] = field(default_factory=list)
+    other_code: str | None = None
+    """A module that differs between the worker and the user's process. The rows are then void."""
+
+
+@dataclass(frozen=True)
+class _Errand:
+    """A call for a worker, which imports modules afresh and so may lack the user's changes."""
+
+    function: Callable[..., Any]
+    modules: dict[str, str]
+
+    def __call__(self, condition: dict[str, Any]) -> _Reply:
+        with _ONE_AT_A_TIME, held_messages() as messages:
+            if other := self._other_code():
+                return _Reply(other_code=other)
+            with warnings.catch_warnings(record=True) as caught:
+                rows = _call(self.function, condition)
+            messages += [f"{warning.category.__name__}: {warning.message}" for warning in caught]
+            return _Reply(rows, messages, self._other_code())  # the call may have imported more
+
+    def _other_code(self) -> str | None:
+        for name, expected in self.modules.items():
+            if name in sys.modules and (name, expected) not in _matching:
+                if module_hash(name) != expected:
+                    return name
+                _matching.add((name, expected))
+        return None
+
+
+def _sweep(
+    function: Callable[..., Any], conditions: Mapping[str, Iterable[Any]], parallel: bool
+) -> pd.DataFrame:
+    levels = {name: list(values) for name, values in conditions.items()}
+    for name, values in levels.items():
+        if len(set(map(repr, values))) < len(values):  # its seeds would count twice
+            raise ValueError(f"{name} repeats a value: {values}")
+    if (n_runs := math.prod(map(len, levels.values()))) > _MAX_RUNS:
+        sizes = " × ".join(f"{len(values):,} of {name}" for name, values in levels.items())
+        raise ValueError(f"{sizes} are {n_runs:,} runs, and the limit is {_MAX_RUNS:,}")
+    grid = [dict(zip(levels, values, strict=True)) for values in product(*levels.values())]
+    mention_edits()
+    label, results = getattr(function, "__name__", "runs"), _results(function, grid, parallel)
+    # With a delay the bar waits for a first result, so a bad parameter gives only its error.
+    bar = progress(results, label, len(grid), mininterval=1, smoothing=0, delay=0.01)
+    return pd.DataFrame([row for rows in bar for row in rows])
+
+
+def _results(
+    function: Callable[..., Any], grid: list[dict[str, Any]], parallel: bool
+) -> Iterator[list[dict[str, Any]]]:
+    address, done = os.environ.get("SEESAE_SCHEDULER"), 0
+    if address or (parallel and _workers.n_jobs() > 1):
+        errand = _Errand(function, {name: module_hash(name) for name in editable_modules()})
+        replies: Any
+        if address:
+            replies = _workers.on_cluster(errand, grid, address, CONNECT_SECONDS)
+        else:
+            replies = _workers.in_processes(errand, grid, _generation(errand.modules))
+        for reply in replies:
+            if reply.other_code:
+                say_once(
+                    f"The workers have other code for {reply.other_code} than this process, where "
+                    "it was changed or is out of date. So sweeps run here, one call at a time."
+                )
+                with warnings.catch_warnings(action="ignore"), closing(replies):
+                    break  # joblib warns of the calls that this cancels
+            for message in reply.messages:
+                say_once(message)
+            done += 1
+            yield reply.rows
+    for condition in grid[done:]:
+        yield _call(function, condition)
+
+
+_generations: list[dict[str, str]] = [{}]
+
+
+def _generation(modules: dict[str, str]) -> int:
+    """Goes up when a module has changed, as by a reload, so that new workers are started."""
+    if any(modules.get(name, old) != old for name, old in _generations[-1].items()):
+        _generations.append({})
+    _generations[-1].update(modules)
+    return len(_generations)
+
+
 def _call(function: Callable[..., Any], condition: dict[str, Any]) -> list[dict[str, Any]]:
     use_one_thread()
     with _ONE_AT_A_TIME:
@@ -54,46 +146,3 @@ def _call(function: Callable[..., Any], condition: dict[str, Any]) -> list[dict[
     if isinstance(result, pd.DataFrame):
         result = result.to_dict("records")
     return [condition | row for row in ([result] if isinstance(result, dict) else result)]
-
-
-@contextmanager
-def _workers() -> Iterator[None]:
-    """This machine's cores, or the Dask cluster at `SEESAE_SCHEDULER`."""
-    if address := os.environ.get("SEESAE_SCHEDULER"):
-        with _connect(address), parallel_config("dask", n_jobs=-1):
-            yield
-    else:
-        with local_workers():
-            yield
-
-
-def local_workers() -> parallel_config:
-    """A process for each core, or `SEESAE_JOBS` of them. They end when this one does."""
-    jobs = os.environ.get("SEESAE_JOBS")
-    if jobs and not (jobs.isdigit() and int(jobs) > 0):
-        raise ValueError(f"SEESAE_JOBS must be a whole number, at least 1; got {jobs!r}")
-    watch = {"initializer": _end_with, "initargs": (os.getpid(),)}
-    return parallel_config("loky", n_jobs=int(jobs or -1), inner_max_num_threads=1, **watch)
-
-
-def _end_with(parent: int) -> None:
-    """Or a worker would go on training after its kernel was killed."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(1)
-
-    if os.name == "posix":
-        threading.Thread(target=watch, daemon=True).start()
-
-
-def _connect(address: str) -> Any:
-    try:
-        from distributed import Client
-
-        return Client(address, timeout=CONNECT_SECONDS)
-    except ImportError:
-        raise ValueError("SEESAE_SCHEDULER needs the dask extra: pip install '.[dask]'") from None
-    except OSError:
-        raise ValueError(f"no Dask scheduler answers at {address} (SEESAE_SCHEDULER)") from None

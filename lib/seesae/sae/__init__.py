@@ -1,4 +1,8 @@
-"""The sparse autoencoder, its losses and its two trainers. It knows only vectors."""
+"""The sparse autoencoder. It knows only vectors.
+
+Read `model.py`, `losses.py` and `plain.py`, in that order: they are the whole method, and an edit
+to them always takes effect. `settings.py` has the options, and `training.py` the function to call.
+"""
 
 from seesae.sae.model import SAE
 from seesae.sae.settings import Settings

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from seesae.sae.settings import NORM_FLOOR, Settings
+from seesae.support.checks import _check_memory, check_count
 
 
 class SAE(nn.Module):
@@ -21,6 +22,9 @@ class SAE(nn.Module):
 
     def __init__(self, n_inputs: int, settings: Settings, seed: int = 0) -> None:
         super().__init__()
+        check_count("n_inputs", n_inputs)
+        sizes = f"n_features {settings.n_features:,} on {n_inputs:,} inputs"
+        _check_memory(f"an SAE with {sizes}", 16 * settings.n_features * n_inputs)
         self.settings = settings
         start = np.random.default_rng(seed).standard_normal((settings.n_features, n_inputs))
         rows = 0.1 * normalize(torch.from_numpy(start), dim=-1).float()

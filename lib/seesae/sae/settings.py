@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-from seesae.checks import check_choice, check_count, check_positive
+from seesae.support.checks import check_choice, check_count, check_positive
 
-# The fused trainer compiles these in: after changing one, touch fused.py to renew its cache.
 ENCODER_NORMS = ("per_anchor", "per_feature", "none")
 GHOST_FUNCTIONS = ("softplus", "relu", "exp", "identity")
 FIRING_THRESHOLD = 1e-6  # a smaller activation does not keep a feature alive

@@ -1,18 +1,22 @@
 """Training an SAE: checks the input, draws the batches and picks the trainer."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from seesae.checks import as_matrix, check_choice, check_device
-from seesae.sae.fused import train_fused
+from seesae.sae import plain
+from seesae.sae._compiled.proof import is_dense_top_k, objection, sparse_forward
+from seesae.sae._compiled.run import train_compiled
+from seesae.sae._rows import PIECE, Rows, shuffles, step_counter
 from seesae.sae.model import SAE
-from seesae.sae.plain import train_plain
+from seesae.support._devices import on_device
+from seesae.support._messages import mention_edits, say_once
+from seesae.support.checks import check_choice, check_count, check_device
 
 
 def train(
@@ -20,21 +24,23 @@ def train(
 ) -> pd.DataFrame:
     """Train `sae` in place on the rows of `x`, in the precision of its weights.
 
-    `seed` sets the order of the batches. `trainer` is "plain", "fused", or "auto" for the fused
-    one wherever it applies. The model ends on the CPU. Returns a row for each step, with the
-    batch's reconstruction `loss` and the number of `dead` features.
+    `x` may be memory-mapped. `seed` sets the order of the batches. `trainer` is "plain", "fused",
+    or "auto": the fused one wherever it is proved to do what the plain one would, which is on the
+    CPU, for a model and a loss that you have not changed. The model ends on the CPU. Returns a row
+    for each step, with the batch's reconstruction `loss` and the number of `dead` features.
     """
     check_choice("trainer", trainer, ("auto", "fused", "plain"))
-    k, l1 = sae.settings.k, sae.settings.l1
-    fusable = (k is None or (k == 1 and not l1)) and check_device(device).type == "cpu"
-    if trainer == "fused" and not fusable:
-        raise ValueError("the fused trainer needs k=1 with l1=0, or k=None, and device='cpu'")
-    rows = _rows(sae, x)
-    order = _batch_order(len(rows), sae.settings.n_samples, seed)
-    if fusable and trainer != "plain":
-        loss, dead = train_fused(sae.cpu(), rows, order)
-    else:
-        loss, dead = _on_device(sae, rows, order, device)
+    check_count("seed", seed, least=0, most=2**128)
+    target, settings = check_device(device), sae.cpu().settings
+    rows = Rows(x, len(sae.b_dec), sae.b_dec.dtype, target)
+    order = shuffles(len(rows), settings.n_samples, seed)
+    with step_counter(len(rows), settings.n_samples, settings.batch_size) as counter:
+        if _is_fused(sae, trainer, target):
+            loss, dead, _ = train_compiled(sae, rows.values, order, counter.update)
+        else:
+            per_epoch = -(-len(rows) // settings.batch_size)
+            data = rows.whole() if rows.values.size <= PIECE else rows
+            loss, dead = _train_plain(sae, data, _epochs(order, counter, per_epoch), target)
     _check_finite(sae)
     return pd.DataFrame({"loss": loss.numpy(), "dead": dead.numpy()}).rename_axis("step")
 
@@ -42,48 +48,64 @@ def train(
 def train_stacked(
     saes: Sequence[SAE], xs: Sequence[Any], seeds: Sequence[int], *, device: str = "cpu"
 ) -> None:
-    """Train each model on its own data, as `train` would, but all in one plain loop.
+    """Train each model on its own data, as `train` would. They need equal settings and shapes.
 
-    The models share the interpreter's overhead, so this pays wherever the fused trainer does
-    not apply. They need equal settings, and data of equal shape.
+    On a GPU they share one plain loop, and so the interpreter's overhead, unless one of them has
+    been changed. On the CPU, the fused trainer is faster one model at a time.
     """
-    rows = [_rows(sae, x) for sae, x in zip(saes, xs, strict=True)]
-    if len({(sae.settings, x.shape) for sae, x in zip(saes, rows, strict=True)}) != 1:
+    target = check_device(device)
+    rows = [Rows(x, len(sae.b_dec), sae.b_dec.dtype) for sae, x in zip(saes, xs, strict=True)]
+    if len({(sae.settings, x.values.shape) for sae, x in zip(saes, rows, strict=True)}) != 1:
         raise ValueError("stacked models need equal settings, and data of equal shape")
+    if target.type != "cpu" and not any(objection(sae.cpu()) for sae in saes):
+        _train_as_one(saes, rows, seeds, target)
+        return
+    for sae, x, seed in zip(saes, rows, seeds, strict=True):
+        train(sae, x.values, seed, device=device)
+
+
+def _is_fused(sae: SAE, trainer: str, device: torch.device) -> bool:
+    mention_edits()
+    if trainer == "plain" or (trainer == "auto" and device.type != "cpu"):
+        return False
+    reason = objection(sae) if device.type == "cpu" else "it needs device='cpu'"
+    if reason and trainer == "fused":
+        raise ValueError(f"the fused trainer does not apply: {reason}")
+    if reason:
+        say_once(f"Training the SAE with the plain loop, which is slower, because {reason}.")
+    return reason is None
+
+
+def _train_plain(
+    sae: SAE, x: Any, order: Iterable[Tensor], device: torch.device
+) -> tuple[Tensor, Tensor]:
+    sparse = device.type != "cpu" and is_dense_top_k(sae) and not objection(sae)
+    options = {"forward": partial(sparse_forward, sae)} if sparse else {}
+    with on_device(device, sae, "batch_size or n_features"), torch.enable_grad():
+        return plain.train_plain(sae, x, order, **options)
+
+
+def _train_as_one(
+    saes: Sequence[SAE], rows: Sequence[Rows], seeds: Sequence[int], device: torch.device
+) -> None:
     stack, n_rows = copy.deepcopy(saes[0]), len(rows[0])
     for name, parameter in stack.named_parameters():
         parameter.data = torch.stack([sae.get_parameter(name).detach() for sae in saes])
-    orders = [
-        _batch_order(n_rows, sae.settings.n_samples, seed) + i * n_rows
-        for i, (sae, seed) in enumerate(zip(saes, seeds, strict=True))
-    ]
-    _on_device(stack, torch.cat(rows), torch.stack(orders, dim=1), device)
+    streams = [shuffles(n_rows, stack.settings.n_samples, seed) for seed in seeds]
+    offsets = n_rows * torch.arange(len(saes))[:, None]
+    order = (e + offsets for each in zip(*streams, strict=True) for e in torch.stack(each, dim=1))
+    with on_device(device, stack, "the number of models"), torch.enable_grad():
+        plain.train_plain(stack, torch.cat([x.whole() for x in rows]).to(device), order)
     _check_finite(stack)
     for i, sae in enumerate(saes):
         sae.load_state_dict({name: value[i] for name, value in stack.state_dict().items()})
 
 
-def _on_device(sae: SAE, x: Tensor, order: Tensor, device: str) -> tuple[Tensor, Tensor]:
-    target = check_device(device)
-    try:
-        with torch.enable_grad():
-            return train_plain(sae.to(target), x.to(target), order.to(target))
-    finally:
-        sae.cpu().zero_grad()
-
-
-def _rows(sae: SAE, x: Any) -> Tensor:
-    rows = torch.tensor(np.ascontiguousarray(as_matrix("x", x)), dtype=sae.b_dec.dtype)
-    if rows.shape[1] != len(sae.b_dec):
-        raise ValueError(f"x has {rows.shape[1]} columns but the SAE has {len(sae.b_dec)} inputs")
-    return rows
-
-
-def _batch_order(n_rows: int, n_samples: int, seed: int) -> Tensor:
-    """A new shuffle of the rows for each epoch: (epochs, rows)."""
-    epochs = np.tile(np.arange(n_rows), (max(1, n_samples // n_rows), 1))
-    rng = np.random.default_rng([seed, 1])  # apart from the stream that drew the weights
-    return torch.from_numpy(rng.permuted(epochs, axis=1, out=epochs))
+def _epochs(order: Iterable[Tensor], counter: Any, n_steps: int) -> Iterator[Tensor]:
+    for epochs in order:
+        for epoch in epochs:
+            yield epoch
+            counter.update(n_steps)
 
 
 def _check_finite(sae: SAE) -> None:

@@ -1,0 +1,1 @@
+"""The post: its datasets, the anchor embedding, labels and pictures."""

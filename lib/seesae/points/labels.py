@@ -1,0 +1,26 @@
+"""From an SAE to cluster labels. `x` is the embedded points: (points, anchors)."""
+
+import numpy as np
+import torch
+
+from seesae.sae import SAE
+from seesae.support.checks import check_choice
+
+RULES = ("encoder", "adjoint")
+
+
+@torch.no_grad()
+def activations(sae: SAE, x: np.ndarray) -> np.ndarray:
+    """(points, features)"""
+    return sae.encode(torch.as_tensor(x, dtype=sae.b_dec.dtype)).numpy()
+
+
+def assign_labels(sae: SAE, x: np.ndarray, assign: str = "encoder") -> np.ndarray:
+    """Each point's cluster, by one of the post's two rules.
+
+    "encoder": the feature that fires most, or cluster 0 where none fires.
+    "adjoint": argmax(W_dec x), on the raw decoder and with no bias taken off.
+    """
+    check_choice("assign", assign, RULES)
+    scores = activations(sae, x) if assign == "encoder" else x @ sae.W_dec.detach().numpy().T
+    return scores.argmax(axis=1)

@@ -1,0 +1,1 @@
+"""What runs notebooks: the command line, publishing, verifying and the paper."""

@@ -1,0 +1,107 @@
+"""The `seesae` command."""
+
+import argparse
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from seesae.lab.parameters import check_known
+from seesae.press.notebooks import Notebook, all_notebooks, find_notebook
+from seesae.press.publish import make_figures, run_notebook
+from seesae.press.runner import NotebookError
+from seesae.press.verify import _verify as verify
+from seesae.support import paths
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
+    try:
+        args.command(args)
+    except (ValueError, OSError, NotebookError) as error:
+        print(f"seesae: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("seesae: interrupted; finished notebooks are kept", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _run(args: argparse.Namespace) -> None:
+    notebook = find_notebook(args.name)
+    overrides = notebook.read_parameters(args.parameter)
+    output_dir = overrides.pop("output_dir", None)
+    if output_dir and args.out:
+        raise ValueError("give --out or the parameter output_dir, not both")
+    out = Path(args.out or output_dir or paths.trial_dir(notebook.name)).expanduser()
+    run_notebook(notebook, overrides, out)
+    print(out / "README.md")
+
+
+def _figures(args: argparse.Namespace) -> None:
+    out = Path(args.out).expanduser()
+    make_figures(_chosen(args.names, with_tools=args.quick), out, args.quick)
+    print(out / "README.md")
+
+
+def _verify(args: argparse.Namespace) -> None:
+    notebooks, committed = _chosen(args.names), Path(args.figures).expanduser()
+    if not committed.is_dir():
+        raise ValueError(f"there is no folder {committed} to compare with")
+    rerun = paths.build_dir() / "verify"
+    if committed.resolve() == rerun:
+        raise ValueError(f"{rerun} is where the rerun goes: copy it elsewhere to verify it")
+    make_figures(notebooks, rerun)
+    faults, account = verify(committed, rerun, [notebook.name for notebook in notebooks])
+    print(*account, *faults, sep="\n")
+    if faults:
+        raise ValueError(f"{len(faults)} differences between {committed} and {rerun}")
+    print(f"All that was compared in {committed} agrees with the rerun.")
+
+
+def _chosen(names: Sequence[str], with_tools: bool = False) -> list[Notebook]:
+    """The named notebooks, or else all the experiments that need no extra."""
+    notebooks = all_notebooks()
+    for name in names:
+        check_known("notebook", name, notebooks)
+    usual = [n for n in notebooks.values() if not n.extra and (n.part or with_tools)]
+    return [notebooks[name] for name in names] or usual
+
+
+def _list(args: argparse.Namespace) -> None:
+    for notebook in [find_notebook(name) for name in args.names] or all_notebooks().values():
+        print(f"{notebook.name}: {notebook.title}")
+        for p in notebook.parameters.values():
+            line = f"    {p.name}: {p.kind} = {p.default!r}"
+            print(f"{line}  # {p.help}" if p.help else line)
+        print()
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="seesae", description="Run the paper's notebooks.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    run = commands.add_parser("run", help="run one notebook, with parameters of your own")
+    run.add_argument("name", help="a notebook's name, or the path of an .ipynb file")
+    run.add_argument(
+        "-p", "--parameter", nargs=2, action="append", default=[], metavar=("KEY", "VALUE")
+    )
+    run.add_argument("--out", metavar="DIR", help="default: trials/NAME in the build folder")
+    run.set_defaults(command=_run)
+    run._negative_number_matcher = re.compile(r"-\.?\d")  # so that -1e-3 and -1,0,1 are values
+
+    figures = commands.add_parser("figures", help="make the paper; what is up to date is skipped")
+    figures.add_argument("names", nargs="*", metavar="NAME", help="default: all the experiments")
+    figures.add_argument("--quick", action="store_true", help="at a small size")
+    figures.add_argument("--out", metavar="DIR", required=True)
+    figures.set_defaults(command=_figures)
+
+    verify = commands.add_parser("verify", help="rerun, and compare with the saved results")
+    verify.add_argument("names", nargs="*", metavar="NAME", help="default: all the experiments")
+    verify.add_argument("--figures", metavar="DIR", required=True, help="the saved results")
+    verify.set_defaults(command=_verify)
+
+    listing = commands.add_parser("list", help="list the notebooks with their parameters")
+    listing.add_argument("names", nargs="*", metavar="NAME")
+    listing.set_defaults(command=_list)
+    return parser

@@ -1,0 +1,75 @@
+"""Working through several notebooks, and saying how long is left."""
+
+import math
+import os
+import sys
+import time
+from collections.abc import Callable, Sequence
+
+from joblib import Parallel, delayed
+
+from seesae.lab._workers import n_jobs, processes
+from seesae.press.notebooks import Notebook
+
+_LANES = 2  # at full size: while one notebook draws or starts up, the other keeps the cores busy
+
+
+def in_turn(run: Callable[[Notebook], None], notebooks: Sequence[Notebook]) -> None:
+    """One at a time, each with all the workers."""
+    clock = _Clock(notebooks)
+    for notebook in notebooks:
+        clock.finished(*_timed(run, notebook))
+
+
+def side_by_side(
+    run: Callable[[Notebook], None], notebooks: Sequence[Notebook], lanes: int | None = None
+) -> None:
+    """Several at a time, the longest first, sharing the workers. By default, one on each core."""
+    jobs, parent = n_jobs(), os.getpid()
+    lanes = min(lanes or jobs, jobs, len(notebooks))
+    if lanes < 2:
+        return in_turn(run, notebooks)
+
+    def in_lane(notebook: Notebook) -> tuple[Notebook, float]:
+        if os.getpid() != parent:
+            os.environ["SEESAE_JOBS"] = str(math.ceil(jobs / lanes))
+        return _timed(run, notebook)
+
+    clock = _Clock(notebooks)
+    longest_first = sorted(notebooks, key=lambda notebook: -notebook.seconds)
+    with processes(lanes):
+        parallel = Parallel(return_as="generator_unordered", batch_size=1)
+        for notebook, seconds in parallel(map(delayed(in_lane), longest_first)):
+            clock.finished(notebook, seconds)
+
+
+def report(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
+
+
+def _run_all(run: Callable[[Notebook], None], notebooks: Sequence[Notebook], quick: bool) -> None:
+    """At quick size, a sweep takes less time than starting workers for it."""
+    side_by_side(run, notebooks, None if quick else _LANES)
+
+
+def _timed(run: Callable[[Notebook], None], notebook: Notebook) -> tuple[Notebook, float]:
+    report(f"{notebook.name}: running")
+    start = time.monotonic()
+    run(notebook)
+    return notebook, time.monotonic() - start
+
+
+class _Clock:
+    """The time left is the notebooks' usual time, scaled by the pace so far."""
+
+    def __init__(self, notebooks: Sequence[Notebook]) -> None:
+        self.total, self.count = sum(notebook.seconds for notebook in notebooks), len(notebooks)
+        self.start, self.done = time.monotonic(), list[float]()
+
+    def finished(self, notebook: Notebook, seconds: float) -> None:
+        self.done.append(notebook.seconds)
+        line = f"[{len(self.done)}/{self.count}] {notebook.name}: done in {seconds:.0f} s"
+        if len(self.done) < self.count:
+            pace = (time.monotonic() - self.start) / max(sum(self.done), 1)
+            line += f"; about {math.ceil(pace * (self.total - sum(self.done)) / 60)} min left"
+        report(line)

@@ -1,0 +1,1 @@
+"""A tool: what the activations of your own model hold."""

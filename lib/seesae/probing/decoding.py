@@ -1,0 +1,65 @@
+"""How well a feature can be read from a representation, however little variance it holds."""
+
+from typing import Any
+
+import numpy as np
+from scipy.stats import rankdata
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.metrics import recall_score
+
+from seesae.support.checks import as_array, as_matrix
+
+NEGLIGIBLE = 1e-10  # a direction with less than this share of the largest variance is rounding
+
+
+def whiten(fit: Any, *others: Any, damping: float = 0.0) -> list[np.ndarray]:
+    """Centre and decorrelate `fit` to unit variance, and move the others in the same way.
+
+    `damping` is added to each direction's variance first, as a share of the largest, which keeps
+    the faintest directions from being blown up. Directions that never vary become 0.
+    """
+    fit = as_matrix("fit", fit)
+    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(fit, rowvar=False)))
+    varies = variances > NEGLIGIBLE * variances[-1]
+    scale = np.zeros_like(variances)
+    scale[varies] = (variances[varies] + damping * variances[-1]) ** -0.5
+    mean = fit.mean(axis=0)
+    return [(as_matrix("rep", rep) - mean) @ (axes * scale) for rep in (fit, *others)]
+
+
+def decodability(white_fit: np.ndarray, y_fit: Any, white_test: np.ndarray, y_test: Any) -> float:
+    """The held-out accuracy of linear discriminant analysis, as a mean over classes.
+
+    It takes the output of `whiten`, which all features can share: there, the class means span
+    every direction that helps, so only that small space is fitted.
+    """
+    y_fit, y_test = as_array(y_fit), as_array(y_test)
+    classes = np.unique(y_fit)
+    means = np.stack([white_fit[y_fit == value].mean(axis=0) for value in classes], axis=1)
+    equal = np.full(len(classes), 1 / len(classes))
+    # The noise keeps the covariance invertible where classes are single points.
+    noise = np.random.default_rng(0).normal(0, 1e-3, (len(y_fit), len(classes)))
+    lda = LinearDiscriminantAnalysis(solver="lsqr", priors=equal)
+    predicted = lda.fit(white_fit @ means + noise, y_fit).predict(white_test @ means)
+    return float(recall_score(y_test, predicted, labels=np.unique(y_test), average="macro"))
+
+
+def best_unit(rep_fit: Any, y_fit: Any, rep_test: Any, y_test: Any) -> float:
+    """How well one unit alone detects a class: the held-out area under its ROC curve.
+
+    For each class, the unit and its sign are picked on the fitting set. The result is the mean
+    over classes: 0.5 is chance, and 1 is perfect.
+    """
+    y_fit, y_test = as_array(y_fit), as_array(y_test)
+    ranks_fit, ranks_test = (rankdata(as_matrix("rep", r), axis=0) for r in (rep_fit, rep_test))
+    areas = []
+    for value in np.unique(y_test):
+        fit, test = _area(ranks_fit, y_fit == value), _area(ranks_test, y_test == value)
+        unit = np.abs(fit - 0.5).argmax()
+        areas.append(test[unit] if fit[unit] > 0.5 else 1 - test[unit])
+    return float(np.mean(areas))
+
+
+def _area(ranks: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """Each unit's area under the ROC curve, from the rank sum of the examples of one class."""
+    return (ranks[present].mean(axis=0) - (present.sum() + 1) / 2) / (~present).sum()

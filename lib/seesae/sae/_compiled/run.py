@@ -1,0 +1,109 @@
+"""Feeding the compiled trainers: a piece of the data at a time, so that they can be interrupted."""
+
+from array import array
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import scipy.linalg  # noqa: F401  (numba multiplies with its BLAS, which `one_thread` must find)
+import torch
+from numpy import ndarray as Array
+from torch import Tensor
+
+from seesae.sae._compiled import top1, topk
+from seesae.sae._compiled.shared import Batch, Model, Options, pack, unpack
+from seesae.sae._rows import PIECE
+from seesae.sae.model import SAE
+from seesae.support._threads import one_thread
+from seesae.support._vectors import padded
+
+WIDE = 512  # features, from which a matrix product beats the top-1 trainer's own scoring
+THREADED = 2e7  # multiplications in a step, from which threads pay
+WORK = 2e9  # multiplications in one call of the top-1 trainer, which is a fraction of a second
+
+Steps = Iterator[tuple[Iterable[float], Iterable[int]]]  # losses, and numbers of dead features
+
+
+def train_compiled(
+    sae: SAE,
+    x: Array,
+    order: Iterable[Tensor],
+    advance: Callable[[int], object] = int,
+    narrow: bool | None = None,
+) -> tuple[Tensor, Tensor, Model]:
+    """As `train_plain`, for one model on the CPU. Each item of `order` is (epochs, rows)."""
+    options, model, batch = unpack(sae, len(x))
+    narrow = is_narrow(sae) if narrow is None else narrow
+    steps = (_narrow_steps if narrow else _top_k_steps)(x, order, model, batch, options)
+    losses, n_dead = array("d"), array("q")
+    try:
+        for more_losses, more_dead in steps:
+            before = len(losses)
+            losses.extend(more_losses)
+            n_dead.extend(more_dead)
+            advance(len(losses) - before)
+    finally:
+        steps.close()  # type: ignore[attr-defined]
+        pack(model, sae)
+    return torch.from_numpy(np.array(losses)), torch.from_numpy(np.array(n_dead)), model
+
+
+def is_narrow(sae: SAE) -> bool:
+    """Whether it is for the trainer in `top1.py`."""
+    k, l1 = sae.settings.k, sae.settings.l1
+    return k is None or (k == 1 and not l1 and len(sae.b_enc) < WIDE)
+
+
+def _narrow_steps(
+    x: Array, order: Iterable[Tensor], model: Model, batch: Batch, options: Options
+) -> Steps:
+    kernel, real, size = top1.run_epochs.current(), model.W_dec.dtype, options.batch_size
+    whole = padded(x, real) if x.size <= PIECE else None
+    n_rows = min(int(WORK / model.W_dec.size), PIECE // x.shape[1])  # for one call
+    n_rows = max(1, n_rows // size) * size
+    for several in order:
+        epochs = several.numpy().astype(np.uint32)
+        if whole is not None and len(x) <= n_rows:
+            for first in range(0, len(epochs), n_rows // len(x)):
+                some = epochs[first : first + n_rows // len(x)]
+                yield _listed(kernel(whole, some, model, batch, options))
+            continue
+        for epoch in epochs:
+            for first in range(0, len(epoch), n_rows):
+                piece = padded(x[epoch[first : first + n_rows]], real)
+                in_order = np.arange(len(piece), dtype=np.uint32)[None]
+                yield _listed(kernel(piece, in_order, model, batch, options))
+
+
+def _listed(history: tuple[Array, Array]) -> tuple[list[float], list[int]]:
+    return history[0].tolist(), history[1].tolist()
+
+
+def _top_k_steps(
+    x: Array, order: Iterable[Tensor], model: Model, batch: Batch, options: Options
+) -> Steps:
+    kernel, work = topk.run_phases.current(), topk.workspace(model, options)
+    state, size = (model, batch, work, options), options.batch_size
+    is_large = size * model.W_dec.size >= THREADED
+    n_threads = min(torch.get_num_threads(), len(work.sums)) if is_large else 1
+
+    def step(n: int) -> None:
+        if n_threads == 1:
+            kernel(0, topk.N_PHASES - 1, 0, 1, n, *state)
+            return
+        for phase in range(topk.N_PHASES):
+            parts = [] if phase == topk.SORT else range(1, n_threads)
+            others = [pool.submit(kernel, phase, phase, i, n_threads, n, *state) for i in parts]
+            kernel(phase, phase, 0, n_threads, n, *state)
+            for other in others:
+                other.result()
+
+    with one_thread(), ThreadPoolExecutor(n_threads) as pool:
+        kernel(-1, -1, 0, 1, 0, *state)
+        for several in order:
+            for epoch in several.numpy():
+                for first in range(0, len(epoch), size):
+                    rows = epoch[first : first + size]
+                    work.x[: len(rows), : x.shape[1]] = x[rows]
+                    step(len(rows))
+                    yield [work.outcome[0]], [int(work.outcome[1])]

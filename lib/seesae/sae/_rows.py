@@ -1,0 +1,57 @@
+"""The data and the order of its rows, both a piece at a time, so that neither fills the memory."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from seesae.support._messages import progress
+from seesae.support.checks import as_array, as_matrix
+
+PIECE = 2**24  # values that are copied at once
+SHUFFLED = 2**20  # row numbers that are drawn at once
+
+
+class Rows:
+    """A checked matrix, which may be memory-mapped. Indexing gives tensors."""
+
+    def __init__(self, x: Any, n_inputs: int, dtype: torch.dtype, device: Any = "cpu") -> None:
+        values = as_array(x)
+        if values.ndim != 2 or values.size == 0 or values.dtype.kind not in "biuf":
+            values = as_matrix("x", values)
+        if values.shape[1] != n_inputs:
+            raise ValueError(f"x has {values.shape[1]} columns but the SAE has {n_inputs} inputs")
+        step = max(1, PIECE // n_inputs)
+        for first in range(0, len(values), step):
+            finite = np.isfinite(values[first : first + step]).all(axis=1)
+            if not finite.all():
+                row = first + finite.argmin()
+                raise ValueError(f"x has NaN or infinity in row {row} (counting from 0)")
+        self.values, self.dtype, self.device = values, dtype, device
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, rows: Tensor) -> Tensor:
+        picked = self.values[rows.numpy()].astype(np.float64)
+        return torch.from_numpy(picked).to(self.dtype).to(self.device)
+
+    def whole(self) -> Tensor:
+        return self[torch.arange(len(self))]
+
+
+def shuffles(n_rows: int, n_samples: int, seed: int) -> Iterator[Tensor]:
+    """A new order of the rows for each epoch, several epochs at a time: (epochs, rows)."""
+    rng = np.random.default_rng([seed, 1])  # apart from the stream that drew the weights
+    n_epochs, at_once = max(1, n_samples // n_rows), max(1, SHUFFLED // n_rows)
+    for first in range(0, n_epochs, at_once):
+        epochs = np.tile(np.arange(n_rows), (min(at_once, n_epochs - first), 1))
+        yield torch.from_numpy(rng.permuted(epochs, axis=1, out=epochs))
+
+
+def step_counter(n_rows: int, n_samples: int, batch_size: int) -> Any:
+    """A progress bar, which appears only if training takes a while."""
+    n_steps = max(1, n_samples // n_rows) * -(-n_rows // batch_size)
+    return progress(None, "training", n_steps, delay=10, mininterval=1, leave=False)

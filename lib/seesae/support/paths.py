@@ -1,0 +1,31 @@
+"""Where things are, in a checkout and in an installed package. Never the working folder."""
+
+import os
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+PACKAGE = Path(__file__).resolve().parents[1]
+CHECKOUT = None if (PACKAGE / "notebooks").is_dir() else PACKAGE.parents[1]
+NOTEBOOKS = (CHECKOUT or PACKAGE) / "notebooks"
+
+
+def build_dir() -> Path:
+    """The home of caches, stamps, executed notebooks and trial runs. It is safe to delete."""
+    if chosen := os.environ.get("SEESAE_BUILD"):
+        return Path(chosen).expanduser().resolve()
+    return CHECKOUT / "build" if CHECKOUT else user_cache_path("seesae")
+
+
+def trial_dir(name: str) -> Path:
+    """Where a notebook writes when it is given no folder."""
+    return build_dir() / "trials" / name
+
+
+def refuse_paper(folder: Path) -> None:
+    """Keep a trial run out of the committed figures."""
+    if CHECKOUT and folder.resolve().is_relative_to(CHECKOUT / "figures"):
+        raise ValueError(
+            f"{folder} is part of the paper, which only a full-size default run writes: "
+            "use `make figures`, or choose another folder"
+        )
