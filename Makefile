@@ -5,7 +5,7 @@ env     = $(if $(filter .venv/bin,$(BIN)),.venv/installed $(addprefix .venv/extr
 PIP    := .venv/bin/python -m pip install --quiet --constraint constraints.txt
 PAPER  := $(basename $(notdir $(wildcard notebooks/*_[0-9][0-9]_*.ipynb)))
 TOOLS  := 00_tour cluster_your_data probe_your_model
-.PHONY: help figures quick verify test lint format lab bench probe_pretrained $(PAPER) $(TOOLS)
+.PHONY: help figures quick verify test test-oldest lint format lab bench probe_pretrained $(PAPER) $(TOOLS)
 
 help:  ## This list. make NAME runs one notebook; `seesae list` names them
 	@sed -n 's/^\([a-z_]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "make %-17s %s\n", $$1, $$2}'
@@ -20,22 +20,30 @@ $(PAPER) probe_pretrained: $(call env)
 	"$(BIN)/seesae" figures $@ --out figures
 $(TOOLS): $(call env)
 	"$(BIN)/seesae" run $@
-test: $(call env,dask pretrained)  ## Run the tests
+test: $(call env,dask pretrained browser)  ## Run the tests
 	"$(BIN)/python" -m pytest --numprocesses auto --maxprocesses 4
+test-oldest: $(call env)  ## Run the tests of tables and notebooks on the oldest pandas that we allow
+	"$(BIN)/python" -m pip install --quiet --upgrade --no-deps --target build/oldest pytz tzdata \
+	  "$$(sed -n 's/.*"pandas>=\(.*\)",/pandas==\1/p' pyproject.toml)"
+	PYTHONPATH="$(CURDIR)/build/oldest" "$(BIN)/python" -m pytest --numprocesses auto --maxprocesses 4 \
+	  tests/support tests/probing tests/test_metrics.py tests/lab/test_claims.py tests/press/test_verify.py tests/test_notebooks.py
 lint: $(call env)  ## ruff on all the code, and mypy on the library
 	"$(BIN)/ruff" check . && "$(BIN)/ruff" format --check . && "$(BIN)/mypy"
 format: $(call env)  ## Format the code, and strip the notebooks' outputs
 	"$(BIN)/ruff" format . && "$(BIN)/nbstripout" --extra-keys metadata.language_info notebooks/*.ipynb
 lab: $(call env)  ## Open the tour in JupyterLab
-	"$(BIN)/python" -m jupyterlab notebooks/00_tour.ipynb
-bench: $(call env,$(if $(SUITE),bench))  ## Benchmarks; BENCH=NAME picks one, SUITE=DIR adds the suite
-	"$(BIN)/python" -m benchmarks $(BENCH) $(if $(SUITE),--suite "$(SUITE)")
+	"$(BIN)/python" -m jupyterlab --ServerApp.root_dir="$(CURDIR)" notebooks/00_tour.ipynb
+bench: $(call env,$(if $(SUITE)$(filter topk,$(or $(BENCH),topk)),bench))  ## Benchmarks; BENCH=NAME picks one, SUITE=DIR adds the suite, BASE=DIR an older checkout
+	"$(BIN)/python" -m benchmarks $(BENCH) $(if $(SUITE),--suite "$(SUITE)") $(if $(BASE),--base "$(BASE)")
 
 # On Linux, PyPI's torch brings gigabytes of CUDA, so PyTorch's own CPU index is tried first.
+TORCH_INDEX  ?= https://download.pytorch.org/whl/cpu
+NO_CPU_TORCH := No CPU build of torch came from $(TORCH_INDEX), for the reason above. Taking PyPI's \
+instead, which on Linux downloads about 3 GB of CUDA. To avoid that, press Ctrl-C and set TORCH_INDEX.
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed: try make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
-	$(PIP) --no-deps --retries 1 --index-url https://download.pytorch.org/whl/cpu torch 2>/dev/null || true
+	$(PIP) --no-deps --retries 1 --index-url $(TORCH_INDEX) torch || echo "$(NO_CPU_TORCH)" >&2
 	$(PIP) --editable '.[dev]' && touch $@
 .venv/extra-%: .venv/installed
 	$(PIP) --editable '.[$*]' && touch $@

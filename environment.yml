@@ -14,9 +14,11 @@ dependencies:
   - matplotlib-base>=3.10
   - numba>=0.61
   - numpy>=2.0
-  - pandas>=2.2
+  - pandas>=2.2.2
   - papermill>=2.6
+  - pillow>=10
   - platformdirs>=4
+  - psutil>=5.9
   - safetensors>=0.4
   - scikit-learn>=1.6
   - scipy>=1.15

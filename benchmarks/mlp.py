@@ -13,10 +13,10 @@ from unittest.mock import patch
 
 import pandas as pd
 import torch
-from benchmarks.timing import peak_rate, seconds, share_of_peak
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 
+from benchmarks.timing import peak_rate, seconds, share_of_peak
 from seesae.bias.bits import EASY, HARD, bit_task
 from seesae.bias.mlp import WIDTHS, mlp
 from seesae.bias.run import train_network

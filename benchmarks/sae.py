@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
-from benchmarks.timing import seconds
 
+from benchmarks.timing import seconds
 from seesae.lab.markdown import table
 from seesae.lab.sweep import sweep, use_one_thread
 from seesae.points.trial import prepare_trial, run_trial

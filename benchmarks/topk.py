@@ -11,9 +11,9 @@ from importlib.util import find_spec
 import numpy as np
 import pandas as pd
 import torch
-from benchmarks.timing import peak_rate, seconds, share_of_peak
 from torch import Tensor
 
+from benchmarks.timing import peak_rate, seconds, share_of_peak
 from seesae import SAE, Settings, train
 from seesae.lab.markdown import table
 from seesae.lab.sweep import use_one_thread

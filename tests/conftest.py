@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ import nbformat
 import pytest
 
 from seesae.lab.sweep import use_one_thread
+from seesae.support import _messages, paths
 
 matplotlib.use("agg")
 
@@ -29,6 +31,7 @@ def isolated(tmp_path, monkeypatch):
     import torch  # noqa: F401  (so that its threads are limited too)
 
     use_one_thread()
+    _messages._said.clear()
     yield
     plt.close("all")
 
@@ -63,3 +66,32 @@ def python():
         )
 
     return run
+
+
+@pytest.fixture
+def shelf(tmp_path, monkeypatch, write_notebook):
+    """Stands in for notebooks/, and adds a notebook to it."""
+    monkeypatch.setattr(paths, "NOTEBOOKS", tmp_path / "notebooks")
+
+    def add(name, *code):
+        write_notebook(paths.NOTEBOOKS / f"{name}.ipynb", *(c.replace("NAME", name) for c in code))
+
+    return add
+
+
+@pytest.fixture
+def library(tmp_path, monkeypatch):
+    """A copy of the library to edit, which new processes import."""
+    ignore = shutil.ignore_patterns("*.nb[ic]")
+    copy = shutil.copytree(paths.PACKAGE, tmp_path / "copy" / "lib" / "seesae", ignore=ignore)
+    monkeypatch.setenv("PYTHONPATH", str(copy.parent))
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(paths.CHECKOUT / "build" / "numba"))
+
+    def edit(file, old, new):
+        text = (copy / file).read_text(encoding="utf-8")
+        assert old in text
+        (copy / file).write_text(text.replace(old, new), encoding="utf-8")
+        return copy / file
+
+    edit.folder = copy
+    return edit

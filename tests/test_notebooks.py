@@ -1,6 +1,7 @@
 """Every notebook keeps to one format, and runs at quick size."""
 
 import ast
+import json
 import re
 
 import nbformat
@@ -8,11 +9,12 @@ import pandas as pd
 import papermill
 import pytest
 
-from seesae.support import paths
 from seesae.press.cli import main
-from seesae.support.fingerprint import folder_fingerprint
 from seesae.press.notebooks import all_notebooks
 from seesae.press.paper import CONCLUSION, compose_paper, read_claims
+from seesae.support import paths
+from seesae.support._record import read_record
+from seesae.support.fingerprint import folder_fingerprint
 
 NOTEBOOKS = all_notebooks()
 FIGURES = paths.CHECKOUT / "figures"
@@ -35,10 +37,12 @@ def test_papermill_sees_every_parameter_and_all_are_literals(name):
     assert {"n_seeds", "quick", "output_dir"} <= set(notebook.parameters)
     for line, parameter in zip(lines, notebook.parameters.values(), strict=True):
         parameter.check(ast.literal_eval(line.value))
+        if re.search("int|float", parameter.kind) and "seed" not in parameter.name:
+            assert parameter.limits, f"{parameter.name} has no limits in the notebook's metadata"
 
 
 @pytest.mark.parametrize("name", [name for name, n in NOTEBOOKS.items() if not n.extra])
-def test_it_runs_at_quick_size_and_running_its_cells_again_changes_nothing(name, tmp_path):
+def test_it_runs_at_quick_size_and_running_its_cells_again_changes_nothing(name, tmp_path, capfd):
     """The copy repeats each cell in place, as someone editing in JupyterLab would."""
     notebook, out = nbformat.read(NOTEBOOKS[name].path, as_version=4), tmp_path / "out"
     code = [cell.source for cell in notebook.cells[2:] if cell.cell_type == "code"]
@@ -48,6 +52,8 @@ def test_it_runs_at_quick_size_and_running_its_cells_again_changes_nothing(name,
     nbformat.write(notebook, copy := tmp_path / f"{name}.ipynb")
     assert main(["run", str(copy), "-p", "quick", "true", "--out", str(out)]) == 0
 
+    assert "plain loop" not in capfd.readouterr().err
+    assert not json.loads((out / "parameters.json").read_bytes())["stale"]
     images = list(out.glob("*.png"))
     assert images and all(
         image.with_suffix(s).exists() for image in images for s in (".pdf", ".csv")
@@ -91,3 +97,9 @@ def test_the_paper_opens_with_each_notebooks_new_finding():
 def test_the_committed_copy_was_made_from_the_committed_notebook(name):
     readable = (FIGURES / name / "README.md").read_text(encoding="utf-8")
     assert all(cell.source in readable for cell in NOTEBOOKS[name].cells), f"run `make {name}`"
+
+
+def test_every_committed_file_is_in_its_folders_record():
+    for folder in [FIGURES, *(path for path in FIGURES.iterdir() if path.is_dir())]:
+        recorded = {name: entry["sha256"] for name, entry in read_record(folder).items()}
+        assert recorded and recorded.items() <= folder_fingerprint(folder).items(), folder

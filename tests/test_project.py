@@ -9,14 +9,17 @@ import subprocess
 import sys
 import tomllib
 import venv
+from importlib.metadata import distributions
 
 import pytest
 import yaml
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from seesae.support.fingerprint import imported_modules
+from seesae._aliases import ALIASES
 from seesae.press.notebooks import all_notebooks
+from seesae.support.fingerprint import imported_modules
 from seesae.support.paths import CHECKOUT, PACKAGE
 
 PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
@@ -46,21 +49,65 @@ def test_every_dependency_is_pinned_within_its_range():
         assert pins[needed.name] in needed.specifier
 
 
-@pytest.mark.parametrize(
-    ("layer", "unknown"),
-    [
-        ("lab", "sae bias clustering metrics"),
-        ("sae", "bias clustering lab"),
-        ("bias", "clustering"),
-        ("clustering", "bias"),
-    ],
-)
-def test_the_layers_keep_apart(layer, unknown):
-    for path in (PACKAGE / layer).glob("*.py"):
-        imports = imported_modules(ast.parse(path.read_bytes()))
-        assert not {name.split(".")[1] for name in imports if name.startswith("seesae.")} & set(
-            unknown.split()
-        )
+ROOMS = {  # and what each may import, beside itself and support
+    "support": "",
+    "metrics": "",
+    "sae": "metrics",
+    "points": "metrics sae",
+    "bias": "metrics sae",
+    "clustering": "metrics sae points",
+    "probing": "metrics sae points bias clustering",
+    "lab": "",
+    "press": "lab",
+}
+
+
+def test_imports_point_one_way():
+    rooms = {path.stem for path in PACKAGE.glob("[!_]*") if path.name != "py.typed"}
+    assert rooms == set(ROOMS)
+    for path in PACKAGE.rglob("*.py"):
+        room, *_ = parts = path.relative_to(PACKAGE).with_suffix("").parts
+        if room in ROOMS:
+            names = imported_modules(
+                ast.parse(path.read_bytes()), ".".join(["seesae", *parts[:-1]])
+            )
+            used = {name.split(".")[1] for name in names if name.startswith("seesae.")}
+            assert used <= {room, "support", "_aliases", *ROOMS[room].split()}, path
+            assert not names & set(ALIASES), path
+
+
+def test_the_core_is_at_the_top_and_the_measures_need_no_torch(python):
+    code = """
+import sys
+from seesae import cluster_entropy, variance_explained
+assert not {"torch", "numba", "matplotlib"} & set(sys.modules)
+from seesae import SAE, Settings, train
+import seesae.sae
+assert train is seesae.sae.train and "sklearn" not in sys.modules
+"""
+    result = python("-c", code)
+    assert result.returncode == 0, result.stderr
+
+
+def test_the_pins_install_on_the_oldest_python_that_we_allow():
+    for line in (CHECKOUT / "constraints.txt").read_text().splitlines():
+        name, _, version = line.partition("==")
+        for found in distributions(name=name) if version else []:
+            if found.version == version:
+                assert "3.11.0" in SpecifierSet(found.metadata.get("Requires-Python") or ""), name
+
+
+def test_a_failure_of_the_cpu_index_is_told(tmp_path):
+    """With stand-ins for Python and pip, in a folder of its own."""
+    for name in ("Makefile", "pyproject.toml", "constraints.txt"):
+        shutil.copy(CHECKOUT / name, tmp_path)
+    (tmp_path / ".venv" / "bin").mkdir(parents=True)
+    pip = tmp_path / ".venv" / "bin" / "python"
+    pip.write_text('#!/bin/sh\ncase "$*" in *index-url*) echo no route >&2; exit 1;; esac\n')
+    pip.chmod(0o755)
+    command = ["make", "-s", ".venv/installed", "PYTHON=true"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert "no route" in result.stderr and "3 GB of CUDA" in result.stderr
 
 
 def test_make_sets_up_an_environment_unless_one_is_active(tmp_path):
@@ -87,7 +134,7 @@ def test_a_page_has_working_links_and_code(page, tmp_path):
     text = page.read_text(encoding="utf-8")
     for link in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / link).exists(), link
-    for target in re.findall(r"(?:^|`)make ([a-z0-9_]+)", text, flags=re.MULTILINE):
+    for target in re.findall(r"(?:^|`)make ([a-z0-9_-]+)", text, flags=re.MULTILINE):
         assert make(target)
     rows = "".join(f"{i % 3 * 10 + i / 50};{i % 7 / 8}\n" for i in range(60))  # the reader's files
     (tmp_path / "points.csv").write_text(f"x;y\n{rows}".replace(";", ","))
@@ -100,7 +147,7 @@ def test_a_page_has_working_links_and_code(page, tmp_path):
         calls = [f"assert cli.main(shlex.split({line!r})) == 0" for line in lines]
         script += [block] if language == "python" else calls
     if script:
-        code = "\n".join(["import shlex; from seesae.lab import cli", *script])
+        code = "\n".join(["import shlex; from seesae.press import cli", *script])
         subprocess.run(
             [sys.executable, "-c", code],
             cwd=tmp_path,

@@ -7,13 +7,13 @@ import torch
 
 from seesae.bias import run as run_module
 from seesae.bias.bits import EASY, HARD, XOR, Feature, bit_task
+from seesae.bias.contrasts import by_seed
 from seesae.bias.convnet import PLAIN, RESNET, convnet
 from seesae.bias.mlp import mlp
 from seesae.bias.plots import learned_note
 from seesae.bias.run import train_network
 from seesae.bias.shapes import shape_task
 from seesae.bias.strings import string_task, word
-from seesae.bias.contrasts import by_seed
 from seesae.bias.training import Training, evaluate
 from seesae.bias.transformer import Transformer
 
@@ -112,7 +112,7 @@ def test_the_cache_misses_whenever_the_result_could_differ(fits, monkeypatch):
     train_network(partial(SMALL, dropout=0.1), task(), 0, BRIEF)
     for factor in (1, 2):  # noqa: B007  (as if a cell that defines the network were edited)
         train_network(lambda _: Scaled(32, 2), task(), 0, BRIEF)
-    monkeypatch.setattr(run_module, "code_fingerprint", lambda _: "edited")
+    monkeypatch.setattr("seesae.bias.training.DIVERGED", 5.0)
     train_network(SMALL, task(), 0, BRIEF)
     assert len(fits) == 8
 

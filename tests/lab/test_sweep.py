@@ -1,15 +1,19 @@
+import importlib
 import json
 import os
 import socket
 import subprocess
 import sys
 import time
+import warnings
 
+import numpy as np
 import pandas as pd
 import pytest
 
-from seesae.points.trial import run_trial
 from seesae.lab.sweep import sweep
+from seesae.points import embedding
+from seesae.points.trial import run_trial
 
 
 def test_a_sweep_is_tidy_and_in_order():
@@ -19,7 +23,7 @@ def test_a_sweep_is_tidy_and_in_order():
         sweep(dict, {"a": [1, 1]})
 
 
-def test_workers_have_one_thread_and_do_not_change_the_result(monkeypatch):
+def test_workers_have_one_thread_and_do_not_change_the_result(monkeypatch, capsys):
     def run(seed):
         import torch
 
@@ -29,29 +33,89 @@ def test_workers_have_one_thread_and_do_not_change_the_result(monkeypatch):
     alone = sweep(run, {"seed": range(4)})
     monkeypatch.setenv("SEESAE_JOBS", "2")
     pd.testing.assert_frame_equal(sweep(run, {"seed": range(4)}), alone, check_exact=True)
-    assert set(alone.threads) == {1}
+    assert set(alone.threads) == {1} and "other code" not in capsys.readouterr().err
 
 
 @pytest.fixture
-def cluster(tmp_path):
-    """The address of a real scheduler with two workers, all on loopback."""
+def cluster(tmp_path, request):
+    """The address of a real scheduler with two workers, or as many as asked, all on loopback."""
     pytest.importorskip("distributed")
+    n_workers = getattr(request, "param", 2)
     file, dask = tmp_path / "scheduler.json", [sys.executable, "-m", "dask"]
     shared = ["--host", "127.0.0.1", "--scheduler-file", file, "--no-dashboard"]
     shared += ["--dashboard-address", "127.0.0.1:0"]
     worker = [*dask, "worker", "--nthreads", "1", "--no-nanny", *shared]
-    commands = [[*dask, "scheduler", "--port", "0", *shared], worker, worker]
-    processes = [subprocess.Popen(c, cwd=tmp_path, stderr=subprocess.DEVNULL) for c in commands]
+    commands = [[*dask, "scheduler", "--port", "0", *shared], *(worker for _ in range(n_workers))]
+    env = os.environ | {"DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES": "1"}
+    options = {"cwd": tmp_path, "env": env, "stderr": subprocess.DEVNULL}
+    processes = [subprocess.Popen(command, **options) for command in commands]
     try:
         from distributed import Client
 
         with Client(scheduler_file=str(file), timeout=120) as client:
-            client.wait_for_workers(2, timeout=120)
+            client.wait_for_workers(n_workers, timeout=120)
         yield json.loads(file.read_text())["address"]
     finally:
         for process in processes:
             process.kill()
             process.wait()
+
+
+@pytest.mark.parametrize("cluster", [1], indirect=True)
+def test_a_single_worker_is_used_and_its_loss_ends_the_sweep(cluster, monkeypatch):
+    monkeypatch.setenv("SEESAE_SCHEDULER", cluster)
+    monkeypatch.setattr("seesae.lab._workers.NO_WORKER_SECONDS", 1)
+    table = sweep(lambda a: {"pid": os.getpid(), "got": a}, {"a": [(abs, -1), [2]]})
+    assert table.pid.nunique() == 1 and table.pid[0] != os.getpid()
+    assert table.got.tolist() == [(abs, -1), [2]]
+    with pytest.raises(RuntimeError, match="has had no worker"):
+        sweep(lambda a: os._exit(1), {"a": [1]})
+
+
+def test_a_run_that_kills_every_worker_is_named(cluster, monkeypatch):
+    monkeypatch.setenv("SEESAE_SCHEDULER", cluster)
+    with pytest.raises(RuntimeError, match=r"the run \{'a': 7\} killed each worker"):
+        sweep(lambda a: os._exit(1), {"a": [7]})
+
+
+def test_a_change_that_workers_would_miss_takes_effect(monkeypatch, capsys):
+    def run(seed):
+        warnings.warn("mind the gap", stacklevel=1)
+        return {
+            "here": os.getpid() == here,
+            "floor": float(embedding.embed([0], [0, 9], 1e-3)[0, 1]),
+        }
+
+    here = os.getpid()
+    monkeypatch.setenv("SEESAE_JOBS", "2")
+    assert not sweep(run, {"seed": range(4)}).here.any()
+    assert capsys.readouterr().err.count("mind the gap") == 1
+    monkeypatch.setattr(embedding, "embed", lambda *_: np.ones((1, 2)))
+    with pytest.warns(UserWarning, match="mind the gap"):
+        assert sweep(run, {"seed": range(4)}).floor.tolist() == [1] * 4
+    assert capsys.readouterr().err.count("other code for seesae.points.embedding") == 1
+
+
+def test_workers_are_renewed_when_a_module_is_reloaded(tmp_path, monkeypatch):
+    monkeypatch.setenv("SEESAE_JOBS", "2")
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "my_helper.py").write_text("def value(): return 1")
+    helper = importlib.import_module("my_helper")
+
+    def run(seed):
+        return {"value": helper.value(), "pid": os.getpid()}
+
+    sweep(run, {"seed": range(4)})
+    (tmp_path / "my_helper.py").write_text("def value(): return 22")
+    importlib.reload(helper)
+    table = sweep(run, {"seed": range(4)})
+    del sys.modules["my_helper"]
+    assert set(table.value) == {22} and os.getpid() not in set(table.pid)
+
+
+def test_a_huge_sweep_is_refused():
+    with pytest.raises(ValueError, match="100,000 of a × 1,000 of b are 100,000,000 runs"):
+        sweep(dict, {"a": range(100_000), "b": range(1000)})
 
 
 def test_a_cluster_that_loses_a_worker_gives_the_same_table(cluster, tmp_path, monkeypatch):
@@ -74,7 +138,7 @@ def test_a_notebook_writes_the_same_files_on_a_cluster(cluster, tmp_path, python
     command = ["-m", "seesae", "run", "sae_02_baseline", "-p", "quick", "true", "--out"]
     for out, address in {"local": "", "cluster": cluster}.items():
         result = python(*command, tmp_path / out, SEESAE_SCHEDULER=address)
-        assert result.returncode == 0, result.stderr
+        assert result.returncode == 0 and "other code" not in result.stderr, result.stderr
     for file in (tmp_path / "local").iterdir():
         assert file.read_bytes() == (tmp_path / "cluster" / file.name).read_bytes()
 

@@ -2,6 +2,7 @@
 
 import errno
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,9 +13,9 @@ import pandas as pd
 import psutil
 import pytest
 
-from seesae.support import paths
-from seesae.press import publish
+from seesae.lab.claims import COLUMNS
 from seesae.press.cli import main
+from seesae.support import paths
 from seesae.support.fingerprint import folder_fingerprint
 
 EXPERIMENT = """\
@@ -27,17 +28,6 @@ lab.claim("NAME.up", "It is up.", runs.value, measure="value", above=0)"""
 WRITE = "import pathlib, sys; pathlib.Path(output_dir, 'out.txt').write_text(repr({}))"
 
 
-@pytest.fixture
-def shelf(tmp_path, monkeypatch, write_notebook):
-    """Stands in for notebooks/, and adds a notebook to it."""
-    monkeypatch.setattr(paths, "NOTEBOOKS", tmp_path / "notebooks")
-
-    def add(name, *code):
-        write_notebook(paths.NOTEBOOKS / f"{name}.ipynb", *(c.replace("NAME", name) for c in code))
-
-    return add
-
-
 def seesae(*arguments):
     return main([str(argument) for argument in arguments])
 
@@ -45,7 +35,8 @@ def seesae(*arguments):
 def start(*arguments):
     """The command in a process of its own, on the same shelf."""
     code = (
-        "import pathlib, signal, sys; from seesae.lab import cli, paths;"
+        "import pathlib, signal, sys; from seesae.press import cli;"
+        "from seesae.support import paths;"
         "signal.signal(signal.SIGINT, signal.default_int_handler);"
         f"paths.NOTEBOOKS = pathlib.Path({str(paths.NOTEBOOKS)!r}); sys.exit(cli.main())"
     )
@@ -85,6 +76,11 @@ def test_run_types_its_parameters_and_uses_this_interpreter(shelf, tmp_path, mon
         (["sae_02_baseline", "-p", "n_seed", "2"], "'n_seed'; did you mean n_seeds?"),
         (["sae_02_baseline", "-p", "n_seeds", "0"], "n_seeds must be a whole number, at least 1"),
         (["sae_02_baseline", "-p", "datasets", "blob"], "unknown dataset 'blob'; choose from"),
+        (["sae_02_baseline", "-p", "n_seeds", "1e12"], "n_seeds is 1,000,000,000,000, and the"),
+        (["sae_02_baseline", "-p", "n_anchors", "1e9"], "n_anchors must lie in [1, 100000]"),
+        (["sae_02_baseline", "-p", "n_train", "1e999"], "n_train must be int"),
+        (["sae_11_real_data", "-p", "share", "0"], "share must lie in (0, 1]"),
+        (["bias_05_architecture", "-p", "dropouts", "0.1,1"], "dropouts must lie in [0, 1)"),
         (["sae_02_basline"], "did you mean sae_02_baseline?"),
         (["sae_02_baseline", "--out", paths.CHECKOUT / "figures" / "x"], "part of the paper"),
         (["sae_02_baseline", "--out", Path(__file__) / "x"], "is a file"),
@@ -143,38 +139,33 @@ def test_the_paper_is_generated_and_its_bytes_repeat(shelf, tmp_path, monkeypatc
     assert "A caption." in readable and "it/s" not in readable and str(tmp_path) not in readable
 
 
-def test_verify_names_a_planted_error(shelf, tmp_path, capsys):
-    shelf("sae_01_a", EXPERIMENT)
-    out = tmp_path / "out"
-    assert seesae("figures", "--out", out) == seesae("verify", "--figures", out) == 0
-    shelf("sae_01_a", EXPERIMENT.replace("seed + size", "seed - size"))
-    for machine in ("the same", "another"):
-        capsys.readouterr()
-        assert seesae("verify", "--figures", out) == 1
-        report = capsys.readouterr().out
-        assert "sae_01_a.up was reproduced (value: above 0), and is now not reproduced" in report
-        assert f"line.csv: value {'differs' if machine == 'the same' else 'had the mean'}" in report
-        (out / "sae_01_a" / "environment.json").write_text('{"machine": "another"}')
-
-
-@pytest.mark.parametrize("failing", ["write_text", "write_table", "shutil.move"])
+@pytest.mark.parametrize("failing", ["README.md", "claims.csv", "out.txt"])
 def test_a_full_disk_leaves_the_old_results_whole(shelf, tmp_path, monkeypatch, failing):
-    def full(*_):
-        raise OSError(errno.ENOSPC, "No space left on device")
+    def full(source, target, copy=shutil.copyfile):
+        if Path(source).name == failing:
+            Path(target).write_text("half")
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return copy(source, target)
 
     shelf("sae_01_a", WRITE.format(1))
     assert seesae("figures", "--out", tmp_path / "out") == 0
     before = everything(tmp_path / "out")
-    shelf("sae_01_a", WRITE.format(2))
+    shelf(
+        "sae_01_a",
+        WRITE.format(2),
+        "open(f'{output_dir}/claims.csv', 'w').write(HEAD)".replace(
+            "HEAD", repr(",".join(COLUMNS))
+        ),
+    )
     with monkeypatch.context() as patch:
-        patch.setattr(f"{publish.__name__}.{failing}", full)
+        patch.setattr(shutil, "copyfile", full)
         assert seesae("figures", "--out", tmp_path / "out") == 1
     assert everything(tmp_path / "out") == before
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_run_leaves_no_process_and_resumes(shelf, tmp_path, monkeypatch, how):
-    monkeypatch.setenv("SEESAE_JOBS", "2")
+    monkeypatch.setenv("SEESAE_JOBS", "4")  # two notebooks at a time, with two workers each
     busy, out = tmp_path / "busy", tmp_path / "out"
     slow = f"""\
 import pathlib, time
@@ -185,7 +176,7 @@ if not busy.exists():
     shelf("sae_01_a", WRITE.format("__import__('time').time()"))
     shelf("sae_02_b", WRITE.format(2), slow)
     process = start("figures", "--out", out)
-    wait_for(busy.exists)
+    wait_for(lambda: busy.exists() and list((tmp_path / "build").glob("stamps/*/sae_01_a")))
     family, before = psutil.Process(process.pid).children(recursive=True), everything(out)
     process.send_signal(how)
     assert process.wait(60) != 0
@@ -219,3 +210,34 @@ def test_runs_at_once_share_the_work(shelf, tmp_path):
     assert [process.wait(300) for process in processes] == [0, 0, 0]
     assert sorted(log.read_text().split()) == ["sae_01_a", "sae_02_b"]
     assert (out / "README.md").read_text().count("### A title?") == 2
+
+
+def test_an_edit_during_a_run_is_not_stamped_as_done(shelf, tmp_path, monkeypatch, capsys):
+    """The notebook's own helper is edited while it runs, and the edit is then taken back."""
+    monkeypatch.chdir(tmp_path)
+    helper, out = tmp_path / "helper.py", tmp_path / "out"
+    helper.write_text("VALUE = 1\n")
+    edit = """import os, pathlib
+if not os.path.exists("edited"):
+    pathlib.Path("edited").touch()
+    pathlib.Path("helper.py").write_text("VALUE = 20\\n")
+import helper
+pathlib.Path("helper.py").write_text("VALUE = 1\\n") if helper.VALUE == 20 else None"""
+    shelf("sae_01_a", edit, WRITE.format("helper.VALUE"))
+    assert seesae("figures", "--out", out) == 0
+    assert "was saved while it ran" in capsys.readouterr().err
+    assert seesae("figures", "--out", out) == 0
+    assert (out / "sae_01_a" / "out.txt").read_text() == "1"
+
+
+def test_odd_folders_stamps_and_notebooks_stop_nothing(shelf, tmp_path, monkeypatch):
+    monkeypatch.setenv("SEESAE_BUILD", str(build := tmp_path / "{a} {"))
+    monkeypatch.setattr(paths, "NOTEBOOKS", tmp_path / "{notebooks}")
+    shelf("sae_01_a", WRITE.format(1))
+    notebook = json.loads((path := paths.NOTEBOOKS / "sae_01_a.ipynb").read_text())
+    path.write_text(json.dumps(notebook | {"metadata": {}}))  # it has no kernelspec
+    assert seesae("figures", "--out", tmp_path / "{out}") == 0
+    (stamp,) = build.glob("stamps/*/sae_01_a")
+    stamp.write_bytes(b"\xff\xfe")
+    assert seesae("figures", "--out", tmp_path / "{out}") == 0
+    assert len(stamp.read_text()) == 64

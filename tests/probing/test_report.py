@@ -11,10 +11,10 @@ from sklearn.metrics import balanced_accuracy_score, r2_score, roc_auc_score
 
 from seesae import variance_explained
 from seesae.bias import inputs
+from seesae.press.cli import main
 from seesae.probing.decoding import best_unit, decodability, whiten
 from seesae.probing.inputs import feature_classes, read_activations
 from seesae.probing.report import correlated_pairs, probe_features, split_rows
-from seesae.press.cli import main
 from seesae.support.tables import read_table
 
 RNG = np.random.default_rng(0)

@@ -1,14 +1,22 @@
 import copy
+import tracemalloc
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 
 from seesae.sae import SAE, Settings, train, train_stacked
+from seesae.sae._compiled.proof import sparse_forward
+from seesae.sae._rows import Rows, shuffles
+from seesae.sae.plain import train_plain
 from seesae.sae.settings import ENCODER_NORMS, GHOST_FUNCTIONS
+from seesae.sae.training import _train_as_one
 
 TOLERANCE = 1e-10  # on every weight, after 100 steps in float64 in which they move by about 0.1
 KINDS = [{"k": 1}, {"k": None, "l1": 1.0}, {"k": None, "l1": 1.0, "l1_on_raw": False}]
+KINDS += [{"k": 3}, {"k": 1, "l1": 1.0}, {"k": 7, "l1": 1.0, "l1_on_raw": False}]
 OPTIONS = [
     *({"encoder_norm": norm, "tied": tied} for norm in ENCODER_NORMS for tied in (False, True)),
     *({"ghost_function": function} for function in GHOST_FUNCTIONS),
@@ -72,10 +80,15 @@ def test_they_agree_in_single_precision_too():
 @pytest.mark.parametrize(
     "options", [{}, {"k": 2, "tied": True}, {"k": None, "l1": 1.0}, {"l1": 1.0, "l1_on_raw": False}]
 )
-def test_stacking_changes_nothing(options):
+@pytest.mark.parametrize("path", ["on the CPU", "as on a GPU"])
+def test_stacking_changes_nothing(options, path):
     saes, xs = zip(*(problem(seed, **options) for seed in range(3)), strict=True)
     alone = copy.deepcopy(saes)
-    train_stacked(saes, xs, range(3))
+    if path == "on the CPU":
+        train_stacked(saes, xs, range(3))
+    else:
+        rows = [Rows(x, 21, torch.float64) for x in xs]
+        _train_as_one(saes, rows, range(3), torch.device("cpu"))
     for seed in range(3):
         train(alone[seed], xs[seed], seed, trainer="plain")
         assert_same_weights(saes[seed], alone[seed])
@@ -100,8 +113,10 @@ def test_data_that_is_reconstructed_exactly_gives_no_nan(trainer):
 
 def test_bad_requests_are_refused():
     sae, x = problem(k=2)
-    with pytest.raises(ValueError, match="needs k=1"):
-        train(sae, x, trainer="fused")
+    with pytest.raises(ValueError, match="NaN or infinity in row 3"):
+        train(sae, np.where(np.arange(70)[:, None] == 3, np.nan, x))
+    with pytest.raises(ValueError, match="n_features 1,000,000,000,000 on 21 inputs would take"):
+        SAE(21, Settings(10**12))
     with pytest.raises(ValueError, match="20 columns but the SAE has 21"):
         train(sae, x[:, 1:])
     with pytest.raises(ValueError, match="device 'abacus'"):
@@ -111,17 +126,94 @@ def test_bad_requests_are_refused():
 
 
 def test_compilation_is_cached(python):
-    code = (
-        "import numpy as np; from seesae.sae import *; from seesae.sae._compiled.top1 import _train\n"
-        "train(SAE(3, Settings(2, n_samples=3)), np.eye(3)); print(len(_train.stats.cache_misses))"
-    )
+    code = """
+import numpy as np
+from seesae import SAE, Settings, train
+from seesae.sae._compiled.top1 import run_epochs
+train(SAE(3, Settings(2, n_samples=3)), np.eye(3))
+print(len(run_epochs.current().stats.cache_misses))"""
     train(SAE(3, Settings(2, n_samples=3)), np.eye(3))
     assert python("-c", code).stdout.strip() == "0"
 
 
+@pytest.mark.parametrize("options", [{}, {"tied": True, "encoder_norm": "per_feature"}], ids=str)
+@pytest.mark.parametrize("k", [1, 5])
+def test_a_wide_sae_agrees_with_autograd_and_has_the_same_bits_on_any_threads(
+    k, options, monkeypatch
+):
+    monkeypatch.setattr("seesae.sae._compiled.run.THREADED", 0)
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(100, 40))
+    settings = Settings(1300, k, n_samples=400, batch_size=32, dead_after=64, **options)
+    start = SAE(40, settings).double()
+    start.b_enc.data += torch.tensor(rng.normal(0, 0.01, 1300))
+    train(plain := copy.deepcopy(start), x, trainer="plain")
+    results = []
+    for n_threads in (1, 2, 3):
+        monkeypatch.setattr(torch, "get_num_threads", lambda n=n_threads: n)
+        results.append(copy.deepcopy(start))
+        assert train(results[-1], x, trainer="fused").dead.iloc[-1] > 500
+        assert_same_weights(results[-1], results[0], 0)
+    assert_same_weights(results[0], plain)
+
+
+def test_tied_unit_features_at_bias_0_amplify_rounding_in_any_trainer():
+    """The bias's true gradient is 0 there, and Adam divides its rounding error by 1e-8."""
+
+    def moved(change, bias):
+        one, x = problem(tied=True, encoder_norm="per_feature", ghost_weight=0)
+        one.b_enc.data *= bias
+        other = copy.deepcopy(one)
+        train(one, x, trainer="plain")
+        train(other, x * (1 + change), trainer="plain")
+        return (one.b_enc - other.b_enc).abs().max()
+
+    assert moved(3e-16, bias=0) > 1e-6 > 1e-12 > moved(3e-16, bias=1)
+
+
+@pytest.mark.parametrize(
+    ("k", "trainer"), [(1, "fused"), (None, "fused"), (3, "fused"), (3, "plain")]
+)
+def test_mapped_rows_in_small_pieces_give_the_same_bits(k, trainer, tmp_path, monkeypatch):
+    whole, x = problem(k=k)
+    pieces = copy.deepcopy(whole)
+    history = train(whole, x, trainer=trainer)
+    np.save(tmp_path / "x.npy", x)
+    for module in ("_rows", "training", "_compiled.run"):
+        monkeypatch.setattr(f"seesae.sae.{module}.PIECE", 21 * 35)
+    monkeypatch.setattr("seesae.sae._rows.SHUFFLED", 200)
+    assert train(pieces, np.load(tmp_path / "x.npy", mmap_mode="r"), trainer=trainer).equals(
+        history
+    )
+    assert_same_weights(whole, pieces, 0)
+
+
+def test_neither_the_epochs_nor_mapped_rows_are_held_in_memory(tmp_path):
+    rows = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.float32, (400_000, 64))
+    rows[:] = np.random.default_rng(0).random((1, 64))
+    train(SAE(64, Settings(4, 2, n_samples=1)), rows[:9])  # compiles
+    tracemalloc.start()
+    train(SAE(64, Settings(4, 2, n_samples=1, batch_size=1000)), rows)
+    next(shuffles(1000, 10**15, 0))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < rows.nbytes / 3
+
+
+def test_the_sparse_decode_of_a_gpu_is_the_dense_one():
+    dense, x = problem(k=2)
+    sparse, order = copy.deepcopy(dense), next(shuffles(70, 1400, 0))
+    train_plain(dense, torch.tensor(x), order)
+    train_plain(sparse, torch.tensor(x), order, partial(sparse_forward, sparse))
+    assert_same_weights(dense, sparse)
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_gpu_gives_the_same_weights():
-    on_gpu, x = problem()
+@pytest.mark.parametrize("n_features", [7, 64])  # the second is decoded sparsely
+def test_a_gpu_gives_the_same_weights(n_features):
+    sae, x = problem()
+    on_gpu = SAE(21, replace(sae.settings, n_features=n_features)).double()
+    on_gpu.b_enc.data += torch.linspace(0.01, 0.1, n_features)
     on_cpu = copy.deepcopy(on_gpu)
     train(on_gpu, x, device="cuda")
     train(on_cpu, x)

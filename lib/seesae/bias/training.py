@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from seesae.bias import _fast
+from seesae.bias._compiled import proof
 from seesae.bias.task import Split, Task
 from seesae.support._devices import on_device
 from seesae.support._messages import say_once
@@ -84,7 +84,7 @@ def _fit(
         trained = torch.tensor([name in names for name in task.features])
         shares, last_step = (trained / trained.sum()).to(device), step + max_steps
         while True:
-            loss, accuracy = evaluate(network, task.fit)
+            loss, accuracy = evaluate(network, task.fit, getattr(take_steps, "logits", None))
             for row in zip(task.features, loss.tolist(), accuracy.tolist(), strict=True):
                 history.append((stage, step, *row))
             done = step == last_step or not training.stop_loss < loss[trained].mean() < DIVERGED
@@ -114,13 +114,13 @@ def _plain_steps(network: nn.Module, x: Tensor, y: Tensor, kind: Any, rate: floa
 
 
 def _choose_steps(network: nn.Module, x: Tensor, y: Tensor, how: Training, seed: int) -> _Steps:
-    """An MLP on the CPU takes compiled steps, unless it or the plain ones have been changed."""
-    kind = OPTIMISERS[how.optimiser]
-    if x.device.type == "cpu" and _fast.is_mlp(network):
-        reason = _fast.objection(network, x, y, kind, _plain_steps, _losses)
+    """On the CPU, an MLP or a transformer takes faster steps, where they provably do the same."""
+    kind, faster = OPTIMISERS[how.optimiser], proof.candidate(network)
+    if x.device.type == "cpu" and faster:
+        reason = proof.objection(network, x, y, kind, _plain_steps, _losses)
         if reason is None:
-            return _fast.CompiledSteps(network, x, y, kind, how.learning_rate, seed)
-        say_once(f"Training the MLP with the plain loop, which is slower, because {reason}.")
+            return faster(network, x, y, kind, how.learning_rate, seed)
+        say_once(f"Training the network with the plain loop, which is slower, because {reason}.")
     return _plain_steps(network, x, y, kind, how.learning_rate)
 
 
@@ -129,13 +129,19 @@ def _copied(value: Any) -> Any:
 
 
 @torch.no_grad()
-def evaluate(network: nn.Module, split: Split) -> tuple[Tensor, Tensor]:
+def evaluate(
+    network: nn.Module, split: Split, forward: Callable[[Tensor], Tensor] | None = None
+) -> tuple[Tensor, Tensor]:
     """Each feature's loss and accuracy: (features,) twice. Leaves the network in eval mode.
 
     Accuracy is the mean over classes, so never predicting a rare feature scores one half.
+    `forward` is a faster way to the network's logits.
     """
     device, y = next(network.eval().parameters()).device, _targets(split)
-    logits = torch.cat([network(x.to(device)) for x in split.x.split(256)]).cpu()
+    if forward:
+        logits = forward(split.x)
+    else:
+        logits = torch.cat([network(x.to(device)) for x in split.x.split(256)]).cpu()
     accuracy = [
         torch.stack([right[truth == value].mean() for value in truth.unique()]).mean()
         for truth, right in zip(y.T, (predictions(logits) == y).double().T, strict=True)

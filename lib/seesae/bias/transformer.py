@@ -36,8 +36,9 @@ class Transformer(nn.Module):
         size: dict[str, Any] = {"d_model": width, "nhead": HEADS, "dim_feedforward": 2 * width}
         size |= {"dropout": 0.0, "batch_first": True}
         first = nn.TransformerEncoderLayer if input_residual else _LayerWithoutSkip
-        rest = [nn.TransformerEncoderLayer] * (depth - 1)
-        self.encoder = nn.Sequential(*(layer(**size) for layer in (first, *rest)))
+        self.encoder = nn.Sequential(first(**size))
+        for _ in range(depth - 1):
+            self.encoder.append(nn.TransformerEncoderLayer(**size))
         self.representation = nn.Identity()
         self.decoder = nn.ModuleList(nn.TransformerDecoderLayer(**size) for _ in range(depth))
         self.output = nn.Linear(width, 2)

@@ -27,7 +27,7 @@ def alternate(x: np.ndarray, weights: np.ndarray, W: np.ndarray) -> np.ndarray:
             break
         won = winners[:, None] == np.arange(len(W))
         f = np.where(won, np.maximum(scores, 0), 0)
-        W = np.where(f.any(axis=0)[:, None], unit((f.T * weights) @ x), W)
+        W = np.where(np.reshape(f.any(axis=0), (-1, 1)), unit((f.T * weights) @ x), W)
         previous = winners
     return W
 

@@ -140,7 +140,7 @@ def _fits(value: Any, kind: str) -> bool:
     if isinstance(value, bool):
         return kind == "bool"
     if kind == "float":
-        return isinstance(value, Real) and abs(value) < math.inf
+        return isinstance(value, Integral) or (isinstance(value, Real) and math.isfinite(value))
     if kind == "str":
         return isinstance(value, str | os.PathLike)
     return isinstance(value, Integral if kind == "int" else SCALARS[kind])

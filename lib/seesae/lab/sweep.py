@@ -106,7 +106,8 @@ def _results(
 ) -> Iterator[list[dict[str, Any]]]:
     address, done = os.environ.get("SEESAE_SCHEDULER"), 0
     if address or (parallel and _workers.n_jobs() > 1):
-        errand = _Errand(function, {name: module_hash(name) for name in editable_modules()})
+        shared = set(editable_modules()) - {__name__, _workers.__name__}  # those two only dispatch
+        errand = _Errand(function, {name: module_hash(name) for name in sorted(shared)})
         replies: Any
         if address:
             replies = _workers.on_cluster(errand, grid, address, CONNECT_SECONDS)

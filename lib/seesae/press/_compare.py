@@ -84,7 +84,7 @@ def _image(saved: Path, rerun: Path, exact: bool) -> Result:
     if a.size != b.size:
         return Result("in size", [f"is {a.size} pixels, and the rerun's is {b.size}"])
     if exact:
-        same = np.array_equal(a, b)
+        same = a.tobytes() == b.tobytes()
         return Result("pixel by pixel", [] if same else ["is another picture than the rerun's"])
     alike = likeness(a, b) >= LEAST_LIKENESS
     faults = [] if alike else ["does not look like the rerun's picture"]
@@ -92,10 +92,10 @@ def _image(saved: Path, rerun: Path, exact: bool) -> Result:
 
 
 def likeness(a: Image.Image, b: Image.Image) -> float:
-    small = [np.ravel(image.resize(THUMBNAIL, Image.Resampling.BOX)) for image in (a, b)]
-    if not all(np.ptp(pixels) for pixels in small):
-        return float(np.array_equal(*small))
-    return float(np.corrcoef(*small)[0, 1])
+    x, y = (np.asarray(image.resize(THUMBNAIL, Image.Resampling.BOX)).ravel() for image in (a, b))
+    if not (np.ptp(x) and np.ptp(y)):
+        return float(np.array_equal(x, y))
+    return float(np.corrcoef(x, y)[0, 1])
 
 
 def _claims(old: pd.DataFrame, new: pd.DataFrame, exact: bool) -> Result:
@@ -114,7 +114,10 @@ def _claim_faults(old: pd.DataFrame, new: pd.DataFrame, exact: bool) -> Iterator
         if (a.verdict, a.rule) != (b.verdict, b.rule):
             yield f"{a.id} was {a.verdict} ({a.rule}), and is now {b.verdict} ({b.rule})"
         for column in (*WORDING, "note", "n_seeds") if exact else WORDING:
-            if (before := getattr(a, column)) != (after := getattr(b, column)):
+            before, after = getattr(a, column), getattr(b, column)
+            if column == "setting" and not exact:  # it may quote a value that the run chose
+                before, after = NUMBER.sub("#", before), NUMBER.sub("#", after)
+            if before != after:
                 yield f"{a.id} had the {column} {before!r}, and now has {after!r}"
         slack = 0 if exact else np.nan_to_num(a.high - a.low)
         for column in ("measured", "low", "high"):

@@ -8,7 +8,6 @@ import os
 import tempfile
 import threading
 from collections.abc import Callable
-from functools import update_wrapper
 from pathlib import Path
 from typing import Any
 
@@ -27,19 +26,18 @@ class Kernel:
     """A decorator for the compiled functions that Python calls. They release the GIL."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        update_wrapper(self, function)
-        self._function = function
+        self.__wrapped__ = function  # which is all that `live_hash` reads of it
         self._compiled: tuple[str, Any] | None = None
 
     def current(self) -> Any:
         """The compiled function, as its code and constants stand now. Fetch it outside a loop."""
-        key = live_hash(self._function, module_hash(_simd.__name__))
+        key = live_hash(self.__wrapped__, module_hash(_simd.__name__))
         with _lock:
             if self._compiled is None or self._compiled[0] != key:
                 # After an edit in memory, numba would link the helpers that it compiled before.
                 if self._compiled is not None:
-                    _forget_helpers(self._function)
-                self._compiled = key, _compile(self._function, key)
+                    _forget_helpers(self.__wrapped__)
+                self._compiled = key, _compile(self.__wrapped__, key)
             return self._compiled[1]
 
 

@@ -11,16 +11,15 @@ import dis
 import hashlib
 import importlib.util
 import sys
-import sysconfig
 from collections.abc import Iterator, Mapping
 from functools import cache, cached_property, partial
-from site import getsitepackages, getusersitepackages
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
-INSTALLED = (sysconfig.get_path("stdlib"), *getsitepackages(), getusersitepackages())
+from seesae.support.paths import _is_installed
+
 PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, type(...))
 
 
@@ -70,7 +69,7 @@ def is_editable(module: str) -> bool:
         return top not in sys.stdlib_module_names
     found = vars(sys.modules[top])
     place = found.get("__file__") or next(iter(found.get("__path__") or ()), None)
-    return place is not None and not place.startswith(INSTALLED)
+    return place is not None and not _is_installed(place)
 
 
 class _Reader:
@@ -279,7 +278,7 @@ def _is_editable_code(thing: Any) -> bool:
 
 
 def _is_editable_file(path: str | None) -> bool:
-    return bool(path and path.endswith(".py") and not path.startswith(INSTALLED))
+    return bool(path and path.endswith(".py") and not _is_installed(path))
 
 
 def _name(module: str, name: str) -> str:

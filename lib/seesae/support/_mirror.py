@@ -38,8 +38,8 @@ def edited(mirrored: Mapping[str, str], *things: object) -> str | None:
         found = source_hashes(*things)
     except UnreadableError as error:
         return f"the code that would run holds {error}"
-    for name in [*found, *mirrored]:
-        if found.get(name) != mirrored.get(name):
+    for name, source in found.items():
+        if source != mirrored.get(name):
             return f"{name} is new, edited or replaced"
     return None
 
@@ -80,7 +80,7 @@ def _source_hash(function: FunctionType) -> str:
 @cache
 def _definitions(source: bytes) -> dict[Any, str]:
     """By compiled code, so that a function which was patched in place matches no source."""
-    by_line = {}
+    by_line: dict[int, str] = {}
     for node in ast.walk(without_docstrings(ast.parse(source))):
         if isinstance(node, ast.FunctionDef | ast.Lambda):
             line = min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])

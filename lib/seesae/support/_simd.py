@@ -3,7 +3,7 @@
 Left to itself, the compiler spends as long setting up a loop over 100 entries as running it, and
 may sum in an order that depends on where the arrays lie in memory. These vectors have neither
 fault, and LLVM maps them to whatever the processor has. They take +, - and *, and exist only in
-compiled code. Nothing checks bounds.
+compiled code. Nothing checks bounds, or that a row's entries lie next to each other.
 """
 
 import operator
@@ -51,7 +51,7 @@ def load(_: Any, matrix: Any, row: Any, column: Any) -> Any:
     def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.load(_pointer(context, builder, signature.args, values), align=1)
 
-    return (Vector(matrix.dtype)(matrix, row, column), code) if matrix.layout == "C" else None
+    return (Vector(matrix.dtype)(matrix, row, column), code) if matrix.layout != "F" else None
 
 
 @intrinsic
@@ -61,7 +61,7 @@ def store(_: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Any:
     def code(context: Any, builder: Any, signature: Any, values: Any) -> None:
         builder.store(values[3], _pointer(context, builder, signature.args, values), align=1)
 
-    fits = matrix.layout == "C" and matrix.dtype == vector.dtype
+    fits = matrix.layout != "F" and matrix.dtype == vector.dtype
     return (types.void(matrix, row, column, vector), code) if fits else None
 
 

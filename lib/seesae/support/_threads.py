@@ -3,14 +3,14 @@
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import lru_cache
 
 from threadpoolctl import ThreadpoolController
 
 _lock = threading.Lock()
 _holders: list[None] = []
-_restore = ExitStack()
+_usual: dict[str, int] = {}  # the threads of each BLAS, by its file
 
 
 @contextmanager
@@ -22,7 +22,9 @@ def one_thread() -> Iterator[None]:
     """
     libraries = _libraries(len(sys.modules))
     with _lock:
-        _restore.enter_context(libraries.select(user_api="blas").limit(limits=1))
+        for blas in libraries.select(user_api="blas").info():
+            _usual.setdefault(blas["filepath"], blas["num_threads"])
+            _set(libraries.select(filepath=blas["filepath"]), 1)
         _holders.append(None)
     try:
         with libraries.select(user_api="openmp").limit(limits=1):
@@ -30,8 +32,15 @@ def one_thread() -> Iterator[None]:
     finally:
         with _lock:
             _holders.pop()
-            if not _holders:
-                _restore.close()
+            while _usual and not _holders:
+                file, count = _usual.popitem()
+                _set(_libraries(len(sys.modules)).select(filepath=file), count)
+
+
+def _set(library: ThreadpoolController, count: int) -> None:
+    library.limit(limits=count)
+    with library.limit(limits=count):  # threadpoolctl ignores other threads until such a block ends
+        pass
 
 
 @lru_cache(maxsize=1)

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from seesae._aliases import ALIASES
-from seesae.support.paths import PACKAGE
+from seesae.support.paths import PACKAGE, _is_installed
 
 
 def code_fingerprint(modules: Iterable[str], packages: Iterable[str] = ("numpy", "torch")) -> str:
@@ -78,6 +78,8 @@ def _file(module: str) -> Path | None:
     top, *rest = module.split(".")
     mine = [".", *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
     for root in [PACKAGE] if top == "seesae" else [Path(place, top) for place in mine]:
+        if root != PACKAGE and _is_installed(str(root.absolute())):
+            continue
         base = root.joinpath(*rest)
         for path in (base / "__init__.py", base.parent / f"{base.name}.py"):
             if top and path.is_file():

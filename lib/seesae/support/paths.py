@@ -1,6 +1,9 @@
 """Where things are, in a checkout and in an installed package. Never the working folder."""
 
 import os
+import site
+import sysconfig
+from functools import cache
 from pathlib import Path
 
 from platformdirs import user_cache_path
@@ -29,3 +32,11 @@ def refuse_paper(folder: Path) -> None:
             f"{folder} is part of the paper, which only a full-size default run writes: "
             "use `make figures`, or choose another folder"
         )
+
+
+@cache
+def _is_installed(top: str) -> bool:
+    """Whether a top-level module or package is Python's own, or was put there by an installer."""
+    path = Path(top).parent if Path(top).stem == "__init__" else Path(top)
+    usual = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+    return top.startswith(usual) or any(path.parent.glob("*.dist-info"))

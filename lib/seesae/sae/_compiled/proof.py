@@ -5,6 +5,7 @@ and if, on a small batch that exercises every term, they give the gradients that
 """
 
 from dataclasses import fields
+from typing import Any
 
 import numpy as np
 import torch
@@ -90,7 +91,7 @@ def _other_constants() -> str | None:
 def _other_gradients(sae: SAE) -> str | None:
     """One step of a small model with these settings, of whose features two are dead."""
     given = {field.name: getattr(sae.settings, field.name) for field in fields(settings.Settings)}
-    small = {"n_features": 7, "batch_size": 12, "dead_after": 1, "weight_decay": 0}
+    small: dict[str, Any] = {"n_features": 7, "batch_size": 12, "dead_after": 1, "weight_decay": 0}
     small["k"] = given["k"] and min(given["k"], 3)
     trial, rng = SAE(5, settings.Settings(**given | small)), np.random.default_rng(0)
     trial.to(sae.b_dec.dtype)

@@ -1,7 +1,7 @@
 """Feeding the compiled trainers: a piece of the data at a time, so that they can be interrupted."""
 
 from array import array
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -21,7 +21,7 @@ WIDE = 512  # features, from which a matrix product beats the top-1 trainer's ow
 THREADED = 2e7  # multiplications in a step, from which threads pay
 WORK = 2e9  # multiplications in one call of the top-1 trainer, which is a fraction of a second
 
-Steps = Iterator[tuple[Iterable[float], Iterable[int]]]  # losses, and numbers of dead features
+Steps = Generator[tuple[list[float], list[int]], None, None]  # losses, and dead features
 
 
 def train_compiled(
@@ -43,7 +43,7 @@ def train_compiled(
             n_dead.extend(more_dead)
             advance(len(losses) - before)
     finally:
-        steps.close()  # type: ignore[attr-defined]
+        steps.close()
         pack(model, sae)
     return torch.from_numpy(np.array(losses)), torch.from_numpy(np.array(n_dead)), model
 

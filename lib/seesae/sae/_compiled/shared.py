@@ -67,19 +67,36 @@ class Batch(NamedTuple):
 def unpack(sae: SAE, n_rows: int) -> tuple[Options, Model, Batch]:
     s = sae.settings
     options = Options(
-        *(int(s.k or 0), bool(s.tied), ENCODER_NORMS.index(s.encoder_norm)),
-        *(int(min(s.batch_size, n_rows)), float(s.learning_rate), float(s.weight_decay)),
-        *(bool(s.decoupled), float(s.l1) / len(sae.b_enc), bool(s.l1_on_raw)),
-        *(float(s.ghost_weight), GHOST_FUNCTIONS.index(s.ghost_function), int(s.dead_after)),
+        k=int(s.k or 0),
+        tied=bool(s.tied),
+        norm=ENCODER_NORMS.index(s.encoder_norm),
+        batch_size=int(min(s.batch_size, n_rows)),
+        learning_rate=float(s.learning_rate),
+        weight_decay=float(s.weight_decay),
+        decoupled=bool(s.decoupled),
+        l1=float(s.l1) / len(sae.b_enc),
+        l1_on_raw=bool(s.l1_on_raw),
+        ghost_weight=float(s.ghost_weight),
+        ghost_function=GHOST_FUNCTIONS.index(s.ghost_function),
+        dead_after=int(s.dead_after),
     )
     b_enc = sae.b_enc.detach().numpy().copy()
     real = b_enc.dtype
     W_dec, b_dec = (padded(w.detach().numpy(), real) for w in (sae.W_dec, sae.b_dec[None]))
     W_enc = W_dec if s.tied else padded(sae.W_enc.detach().numpy(), real)
     n_features, width = W_dec.shape
-    shapes = W_dec.shape, W_dec.shape, (n_features,), (width,)
-    counts = np.zeros(n_features, np.int64), np.zeros(1, np.int64)
-    model = Model(W_enc, W_dec, b_enc, b_dec, *(zeros((3, *s), real) for s in shapes), *counts)
+    model = Model(
+        W_enc,
+        W_dec,
+        b_enc,
+        b_dec,
+        enc=zeros((3, n_features, width), real),
+        dec=zeros((3, n_features, width), real),
+        bias_enc=zeros((3, n_features), real),
+        bias_dec=zeros((3, width), real),
+        idle=np.zeros(n_features, np.int64),
+        steps=np.zeros(1, np.int64),
+    )
     n = options.batch_size
     sizes = (n, width), (n,), (n,), (n,), (2, width), (2, width), (2, n_features)
     return options, model, Batch(*(zeros(size, real) for size in sizes))

@@ -45,11 +45,19 @@ def workspace(model: Model, options: Options) -> Work:
     (n_features, width), n, k = model.W_dec.shape, options.batch_size, options.k
     real, n_blocks = model.W_dec.dtype, -(-n_features // BLOCK)
     return Work(
-        *(zeros(size, real) for size in ((n, width), (n, width), (n_features * n,))),
-        *(np.zeros((n, k), np.uint32), zeros((n, k), real), zeros((n * k,), real)),
-        *(np.zeros(n * k, np.int64), np.zeros(n_features + 1, np.int64)),
-        *(np.ones(n_features, real), np.ones(n_features, real)),
-        *(zeros((1, width), real), zeros((n_blocks, 5, width), real), np.zeros(2)),
+        x=zeros((n, width), real),
+        centred=zeros((n, width), real),
+        scores=zeros((n_features * n,), real),
+        winners=np.zeros((n, k), np.uint32),
+        a=zeros((n, k), real),
+        grad_a=zeros((n * k,), real),
+        slots=np.zeros(n * k, np.int64),
+        starts=np.zeros(n_features + 1, np.int64),
+        scale_E=np.ones(n_features, real),
+        scale_D=np.ones(n_features, real),
+        columns=zeros((1, width), real),
+        sums=zeros((n_blocks, 5, width), real),
+        outcome=np.zeros(2),
     )
 
 
@@ -111,7 +119,10 @@ def _score(blocks: range, n: int, leads: bool, model: Model, work: Work, options
     for c in range(x.shape[1]):
         length = max(np.sqrt(columns[0, c]), real(NORM_FLOOR))
         columns[0, c] = real(1) / length if options.norm == PER_ANCHOR else real(1)
-    scaled, scores = np.empty_like(x[:n]), work.scores[: len(model.b_enc) * n].reshape(len(model.b_enc), n)
+    scaled, scores = (
+        np.empty_like(x[:n]),
+        work.scores[: len(model.b_enc) * n].reshape(len(model.b_enc), n),
+    )
     for i in range(n):
         for c in range(0, x.shape[1], LANES):
             store(scaled, i, c, (load(x, i, c) - load(b_dec, 0, c)) * load(columns, 0, c))

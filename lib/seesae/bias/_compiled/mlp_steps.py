@@ -1,11 +1,6 @@
-"""The compiled steps for an MLP, where they are proved to do what the plain ones would.
+"""Steps of SGD or Adam on an MLP: its weights go to `mlp_kernel.py` and back."""
 
-That is where the network is a chain of torch's own linear, ReLU and dropout layers with nothing
-added, the plain steps would run only the code in `MIRRORED`, and a trial batch gives the gradients
-that autograd gives.
-"""
-
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -14,20 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from seesae.bias._compiled import Net, run_steps
-from seesae.support import _mirror
+from seesae.bias._compiled.mlp_kernel import Net, run_steps
 from seesae.support._simd import LANES
 from seesae.support._vectors import zeros
 
-# After changing one of these functions, change `_compiled.py` to match, and then its hash.
-# tests/bias/test_fast.py prints the present ones.
-MIRRORED = {
-    "_plain_steps": "36369f36",
-    "_losses": "56b115b0",
-}
-OPTIMISERS = (torch.optim.SGD, torch.optim.Adam)
 KINDS = (nn.Sequential, nn.Linear, nn.LeakyReLU, nn.ReLU, nn.Dropout, nn.Identity)
-TOLERANCE = 1e-3  # of the gradient's length
 
 
 @dataclass
@@ -37,14 +23,17 @@ class _Layer:
     dropout: float = 0.0
 
 
-class CompiledSteps:
+class MLPSteps:
     """Called as the plain steps are. The network holds the weights between calls."""
+
+    KINDS = KINDS
+    logits = None  # torch scores an MLP nearly as fast
 
     def __init__(
         self, network: nn.Module, x: Tensor, y: Tensor, optimiser: Any, rate: float, seed: int
     ) -> None:
         self.layers, self.kernel = _layers(network), run_steps.current()
-        self.x, self.y = x.contiguous().numpy(), y.to(x.dtype).contiguous().numpy()
+        self.x, self.y = x.detach().contiguous().numpy(), y.to(x.dtype).contiguous().numpy()
         self.options = float(rate), optimiser is torch.optim.Adam, int(seed) % 2**63
         sizes = np.array([x.shape[1], *(layer.linear.out_features for layer in self.layers)])
         strides = sizes + -sizes % LANES
@@ -74,6 +63,24 @@ class CompiledSteps:
         for parameter, ours in self.views(0):
             parameter.detach().numpy()[:] = ours
 
+    def trial_gradients(self, shares: Tensor) -> dict[Tensor, np.ndarray]:
+        self.net.dropouts[:] = 0
+        self([torch.arange(len(self.x))], shares)
+        return dict(self.views(1))
+
+    @staticmethod
+    def mismatch(network: nn.Module, x: Tensor, y: Tensor) -> str | None:
+        try:
+            linears = [layer.linear for layer in _layers(network)]
+        except ValueError as error:
+            return str(error)
+        sizes = [tuple(x.shape[1:]), *((linear.out_features,) for linear in linears)]
+        wanted = [((*n_out, *n_in), n_out) for n_in, n_out in pairwise(sizes)]
+        found = [(linear.weight.shape, linear.bias.shape) for linear in linears]
+        if found != wanted or sizes[-1] != y.shape[1:] or x.dtype != linears[0].weight.dtype:
+            return "it does not map these rows of inputs to a logit for each feature"
+        return None
+
     def views(self, kind: int) -> Iterator[tuple[Tensor, np.ndarray]]:
         """Each parameter, with its place among the weights (0) or the gradients (1)."""
         net = self.net
@@ -82,43 +89,6 @@ class CompiledSteps:
             matrix = flat.reshape(-1, net.strides[i + 1])[:, : net.sizes[i + 1]]
             yield layer.linear.weight, matrix[:-1].T
             yield layer.linear.bias, matrix[-1]
-
-
-def is_mlp(network: nn.Module) -> bool:
-    """Whether its owner may expect the compiled steps, and should hear why not."""
-    return isinstance(network, nn.Sequential) and isinstance(next(iter(network), None), nn.Linear)
-
-
-def objection(
-    network: nn.Module, x: Tensor, y: Tensor, optimiser: Any, plain: Any, losses: Callable[..., Any]
-) -> str | None:
-    """Why the compiled steps do not apply, as the end of a sentence. None if they do."""
-    try:
-        layers = _layers(network)
-    except ValueError as error:
-        return str(error)
-    if optimiser not in OPTIMISERS:
-        return "the optimiser was replaced"
-    parameters = [p for layer in layers for p in (layer.linear.weight, layer.linear.bias)]
-    counts = {
-        len(parameters),
-        len({p.data_ptr() for p in parameters}),
-        len([*network.parameters()]),
-    }
-    if len(counts) > 1:
-        return "it has shared or extra parameters"
-    if {t.dtype for t in (x, *parameters)} not in ({torch.float32}, {torch.float64}):
-        return "its inputs and weights are not all float32, or all float64"
-    sizes = [tuple(x.shape[1:]), *((layer.linear.out_features,) for layer in layers)]
-    wanted = [s for a, b in pairwise(sizes) for s in ((*b, *a), b)]
-    if [p.shape for p in parameters] != wanted or sizes[-1] != y.shape[1:] or x.requires_grad:
-        return "it does not map rows of inputs to a logit for each feature"
-    code = [method for part in network.modules() for method in _mirror.methods(part)]
-    return (
-        _mirror.tampered(network)
-        or _mirror.edited(MIRRORED, *code, plain, optimiser, *KINDS)
-        or _other_gradients(network, x[:16], y[:16], losses)
-    )
 
 
 def _layers(network: nn.Module) -> list[_Layer]:
@@ -136,20 +106,3 @@ def _layers(network: nn.Module) -> list[_Layer]:
         elif kind not in (nn.Sequential, nn.Identity):
             raise ValueError(f"its layer {name!r} is not one that is compiled")
     return layers
-
-
-def _other_gradients(
-    network: nn.Module, x: Tensor, y: Tensor, losses: Callable[..., Any]
-) -> str | None:
-    shares = torch.linspace(1, 2, y.shape[1], dtype=x.dtype)
-    trial = CompiledSteps(network, x, y, torch.optim.SGD, 0, 0)
-    trial.net.dropouts[:] = 0  # the two draw their masks differently
-    trial([torch.arange(len(x))], shares)
-    parameters, found = zip(*trial.views(1), strict=True)
-    with torch.enable_grad():
-        loss = losses(network.eval()(x), y).mean(0) @ shares
-        expected = torch.cat([g.flatten() for g in torch.autograd.grad(loss, parameters)]).numpy()
-    error = np.linalg.norm(np.concatenate([g.ravel() for g in found]) - expected)
-    if not error <= TOLERANCE * np.linalg.norm(expected):
-        return "the compiled gradients differ from autograd's"
-    return None

@@ -1,4 +1,4 @@
-"""Steps of SGD or Adam on an MLP, as one compiled loop. `_fast.py` decides whether it applies.
+"""Steps of SGD or Adam on an MLP, as one compiled loop.
 
 A layer is  h = gain × (x W + b),  where a unit's gain is 1 or the leaky slope, times its dropout
 mask. The same gain carries the gradient back. Matrices are stored (inputs, outputs), with the bias
@@ -6,7 +6,7 @@ as one more row, in flat arrays. The three products of a layer are so small that
 a third of its time copying them, so `_product` works on them where they lie.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray as Array
@@ -135,12 +135,12 @@ def mask_key(seed: int, step: int, layer: int) -> int:
 
 
 @inlined
-def mask_bits(key: int, number: int) -> int:
+def mask_bits(key: Any, number: int) -> Any:
     """32 random bits: two rounds of xor-shift and multiply, with the key before and between."""
     bits = np.uint32(np.uint32(number) + key)
     bits = np.uint32(np.uint32(bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B))
     bits = np.uint32(np.uint32(bits ^ (bits >> 13) ^ key) * np.uint32(0xC2B2AE35))
-    return np.uint32(bits ^ (bits >> 16))  # type: ignore[return-value]
+    return np.uint32(bits ^ (bits >> 16))
 
 
 @inlined
