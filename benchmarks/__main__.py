@@ -9,13 +9,16 @@ NAMES = ("sae", "topk", "mlp", "networks", "probe", "scale", "suite")
 parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
 parser.add_argument("names", nargs="*", help=f"any of {', '.join(NAMES)}")
 parser.add_argument("--suite", type=Path, help="the folder of the clustering benchmark suite")
+parser.add_argument("--base", type=Path, help="an older checkout, to compare the networks with")
 args = parser.parse_args()
 names = args.names or [name for name in NAMES if name != "suite" or args.suite]
 if unknown := set(names) - set(NAMES):
     parser.error(f"unknown benchmark {min(unknown)!r}; choose from {', '.join(NAMES)}")
 if "suite" in names and not (args.suite and args.suite.is_dir()):
     parser.error("the suite benchmark needs its folder: make bench SUITE=DIR")
+if args.base and not (args.base / "lib" / "seesae").is_dir():
+    parser.error(f"{args.base} is not a checkout of seesae")
 for name in names:
     print(f"\n## {name}\n", flush=True)
-    arguments = [args.suite] if name == "suite" else []
+    arguments = {"suite": [args.suite], "networks": [args.base]}.get(name, [])
     import_module(f"benchmarks.{name}").main(*arguments)

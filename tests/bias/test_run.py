@@ -195,3 +195,12 @@ def test_only_the_residual_carries_the_input_past_attention(residual):
     torch.nn.init.zeros_(network.encoder[0].self_attn.out_proj.weight)
     logits = network(data.train.x)
     assert bool(logits.std(0).max() > 1e-4) == residual
+
+
+def test_channels_last_is_kept_to_the_devices_that_support_it():
+    data = shape_task(0, side=12, n_train=4, n_test=4)
+    for device, expected in {"cpu": True, "meta": False}.items():
+        block, seen = convnet(data, **RESNET).blocks[0].to(device), []
+        block.main.register_forward_pre_hook(lambda _, x, seen=seen: seen.append(x[0]))
+        block(data.train.x.to(device))
+        assert seen[0].is_contiguous(memory_format=torch.channels_last) == expected

@@ -52,9 +52,16 @@ class _Block(nn.Module):
         self.skip = nn.Sequential(*convolution(n_in, 1, stride=1)) if skips else None
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.contiguous(memory_format=torch.channels_last)  # the faster layout on a CPU
+        x = _in_best_layout(x)
         if self.skip is None:
             return torch.relu(self.main(x))
         # The same as stride 2, whose gradient for a 1 × 1 kernel crashes torch 2.13 on AVX2.
-        halved = x[..., ::2, ::2].contiguous(memory_format=torch.channels_last)
+        halved = _in_best_layout(x[..., ::2, ::2])
         return torch.relu(self.main(x) + self.skip(halved))
+
+
+def _in_best_layout(images: Tensor) -> Tensor:
+    """Channels last is faster on a CPU and on CUDA. Other devices, such as mps, can fail on it."""
+    if images.device.type in ("cpu", "cuda"):
+        return images.contiguous(memory_format=torch.channels_last)
+    return images.contiguous()

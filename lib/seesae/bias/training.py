@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -64,6 +65,9 @@ def fit(
     """
     for name in training.first + training.only:
         check_choice("feature", name, task.features)
+    # glibc hands freed memory back to the system, and each step then faults it in again, until
+    # a block this large has once been freed: see M_TRIM_THRESHOLD in mallopt(3).
+    np.empty(30_000_000, np.uint8)
     with on_device(device, network, "batch_size or n_train"), torch.enable_grad():
         return _fit(network, task, training, seed, device)
 

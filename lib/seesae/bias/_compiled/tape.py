@@ -5,16 +5,17 @@ vector. With the batch last, a linear layer is one matrix product, and all else 
 rows. Each function returns a `Value`, and leaves on the tape what carries its gradient back.
 """
 
+from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy import ndarray as Array
 from torch import Tensor, nn
 
-from seesae.support._compile import Kernel
-from seesae.support._simd import LANES, load, spread, store
+from seesae.bias._compiled import tape_kernels
 
 
 @dataclass
@@ -26,27 +27,16 @@ class Value:
         self.grad = grad if self.grad is None else self.grad + grad
 
 
-@Kernel
-def contract(A: Array, B: Array, out: Array) -> None:
-    """out[h, i, j] = Σ over k of A[h, i, k] × B[h, k, j], along a last axis of whole vectors."""
-    for h in range(out.shape[0]):
-        for i in range(out.shape[1]):
-            a, row = A[h, i], out[h, i]
-            for j in range(out.shape[2]):
-                b = B[h, :, j]
-                for c in range(0, out.shape[3], LANES):
-                    sums = spread(out.dtype.type(0))
-                    for k in range(len(a)):
-                        sums = sums + load(a, k, c) * load(b, k, c)
-                    store(row, j, c, sums)
-
-
 class Tape:
-    """`weights` and `grads` hold an array for each parameter. Gradients are added to the latter."""
+    """`weights` and `grads` hold an array for each parameter. Each may be used once in a pass."""
 
     def __init__(self, weights: Mapping[Tensor, Array], grads: Mapping[Tensor, Array]) -> None:
-        self.weights, self.grads, self._contract = weights, grads, contract.current()
-        self.record: list[Callable[[], None]] = []
+        self.weights, self.grads = weights, grads
+        self._contract = tape_kernels.contract.current()
+        self._add_bias = tape_kernels.add_bias.current()
+        self._normalise = tape_kernels.normalise.current()
+        self._normalise_back = tape_kernels.normalise_back.current()
+        self.record: deque[Callable[[], None]] = deque()
 
     def backward(self) -> None:
         while self.record:
@@ -60,54 +50,42 @@ class Tape:
         out = Value(data + self.weights[positions][places].T[..., None])
 
         def back() -> None:
-            self.grads[table][:] += one_hot @ _flat(out.grad).T
-            self.grads[positions][places] += out.grad.sum(2).T
+            self.grads[table][:] = one_hot @ _flat(out.grad).T
+            self.grads[positions][places] = out.grad.sum(2).T
 
         self.record.append(back)
         return out
 
-    def linear(self, x: Value, weight: Tensor, bias: Tensor, rows: slice = slice(None)) -> Value:
+    def linear(
+        self, x: Value, weight: Tensor, bias: Tensor, rows: slice = slice(None), relu: bool = False
+    ) -> Value:
         W, data = self.weights[weight][rows], _flat(x.data)
         product = W @ data
-        product += self.weights[bias][rows, None]
+        self._add_bias(product, self.weights[bias][rows], 0.0 if relu else -np.inf)
         out = Value(product.reshape(-1, *x.data.shape[1:]))
 
         def back() -> None:
-            grad = _flat(out.grad)
-            self.grads[weight][rows] += grad @ data.T
-            self.grads[bias][rows] += _row_sums(grad)
+            grad = _flat(out.grad) * (product > 0) if relu else _flat(out.grad)
+            np.matmul(grad, data.T, out=self.grads[weight][rows])
+            np.matmul(grad, _ones(grad.shape[1], grad.dtype), out=self.grads[bias][rows])
             x.add((W.T @ grad).reshape(x.data.shape))
 
         self.record.append(back)
         return out
 
-    def relu(self, x: Value) -> Value:
-        active = (x.data > 0).astype(x.data.dtype)
-        out = Value(x.data * active)
-        self.record.append(lambda: x.add(out.grad * active))
-        return out
-
     def norm(self, layer: nn.LayerNorm, x: Value, skip: Value | None) -> Value:
-        """Of `x + skip`."""
-        gain, n = self.weights[layer.weight], len(x.data)
-        mean = np.full(n, 1 / n, gain.dtype)
-        unit = _flat(x.data.copy() if skip is None else x.data + skip.data)
-        unit -= mean @ unit
-        scale = 1 / np.sqrt(mean @ (unit * unit) + layer.eps)
-        unit *= scale
-        data = unit * gain[:, None]
-        data += self.weights[layer.bias][:, None]
+        """Of `x + skip`. It takes over the data of `x`."""
+        weight, bias, unit = layer.weight, layer.bias, _flat(x.data)
+        if skip is not None:
+            unit += _flat(skip.data)
+        data, scale = self._normalise(unit, self.weights[weight], self.weights[bias], layer.eps)
         out = Value(data.reshape(x.data.shape))
 
         def back() -> None:
-            grad = _flat(out.grad)
-            along = grad * unit
-            self.grads[layer.weight][:] += _row_sums(along)
-            self.grads[layer.bias][:] += _row_sums(grad)
-            inward = grad * gain[:, None]
-            inward -= (gain * mean) @ grad
-            inward -= unit * ((gain * mean) @ along)
-            inward *= scale
+            grads = self.grads[weight], self.grads[bias]
+            inward = self._normalise_back(
+                _flat(out.grad), unit, scale, self.weights[weight], *grads
+            )
             for source in filter(None, (x, skip)):
                 source.add(inward.reshape(x.data.shape))
 
@@ -161,5 +139,6 @@ def _turned(data: Array) -> Array:
     return data.swapaxes(1, 2)
 
 
-def _row_sums(matrix: Array) -> Array:
-    return matrix @ np.ones(matrix.shape[1], matrix.dtype)
+@cache
+def _ones(n: int, dtype: np.dtype) -> Array:
+    return np.ones(n, dtype)

@@ -1,5 +1,7 @@
 """Steps of SGD or Adam on `Transformer`, by the layers of `tape.py`."""
 
+import copy
+from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
@@ -66,11 +68,11 @@ class TransformerSteps:
     def logits(self, x: Tensor) -> Tensor:
         """What the network gives: (examples, features, classes)."""
         self._read_weights()
-        pieces = []
+        pieces, tape = [], copy.copy(self.tape)
+        tape.record = deque(maxlen=0)  # nothing goes back, so nothing need be kept
         with one_thread(), np.errstate(all="ignore"):
             for rows in x.split(SCORED_AT_ONCE):
-                pieces.append(self._forward(rows.numpy()).data.T[: len(rows)])
-                self.tape.record.clear()
+                pieces.append(self._forward(rows.numpy(), tape).data.T[: len(rows)])
         return torch.from_numpy(np.concatenate(pieces))
 
     def trial_gradients(self, shares: Tensor) -> dict[Tensor, Array]:
@@ -99,22 +101,21 @@ class TransformerSteps:
             ours[:] = parameter.detach().numpy()
 
     def _gradients(self, rows: Array, shares: Array) -> None:
-        logits, n = self._forward(self.x[rows]), len(rows)
+        logits, n = self._forward(self.x[rows], self.tape), len(rows)
         is_true = np.equal.outer(np.arange(len(logits.data)), self.y[rows].T)
         logits.grad = np.zeros_like(logits.data)  # and so it stays for the padding
         logits.grad[..., :n] = (softmax(logits.data[..., :n], 0) - is_true) * shares[:, None] / n
-        self.state[1] = 0
         self.tape.backward()
 
-    def _forward(self, x: Array) -> Value:
+    def _forward(self, x: Array, tape: Tape) -> Value:
         """`Transformer.forward`: (classes, features, the batch padded to whole vectors)."""
         net: Any = self.network
-        tape, n = self.tape, net.n_letters
+        n = net.n_letters
         tokens = np.zeros((x.shape[1], len(x) + -len(x) % LANES), x.dtype)
         tokens[:, : len(x)] = x.T
 
         def feed_forward(layer: Any, h: Value) -> Value:
-            hidden = tape.relu(tape.linear(h, layer.linear1.weight, layer.linear1.bias))
+            hidden = tape.linear(h, layer.linear1.weight, layer.linear1.bias, relu=True)
             return tape.linear(hidden, layer.linear2.weight, layer.linear2.bias)
 
         memory = tape.embed(tokens[:n], net.letters.weight, net.positions, slice(n))

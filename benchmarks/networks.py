@@ -1,0 +1,84 @@
+"""The transformer and the vision networks on one core, against an older checkout.
+
+Each is trained by `train_network` for a fixed number of steps, with its notebook's settings and
+evaluations, in a new process with an empty cache. `make bench BASE=DIR` names the other checkout,
+such as one from `git worktree add DIR fe13180`.
+"""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from benchmarks.timing import peak_rate, share_of_peak
+from seesae.bias.convnet import PLAIN, RESNET, TRAINING, convnet
+from seesae.bias.run import train_network
+from seesae.bias.shapes import shape_task
+from seesae.bias.strings import string_task, word
+from seesae.bias.training import Training
+from seesae.bias.transformer import Transformer
+from seesae.lab.markdown import table
+from seesae.lab.sweep import use_one_thread
+
+HERE, REPEATS = Path(__file__).parents[1], 3
+
+
+def measure() -> dict[str, tuple[float, float]]:
+    """Each network's seconds, and the operations in its products and convolutions."""
+    use_one_thread()
+    words, shapes = string_task({str(n): word(n) for n in (1, 2, 4, 6)}, 0, 0), shape_task(0)
+    fixed = replace(TRAINING, stop_loss=0, max_epochs=3)
+    cases = {
+        "transformer": (Transformer, words, Training("adam", 2e-3, 32, 0, max_epochs=2)),
+        "plain CNN": (partial(convnet, **PLAIN), shapes, fixed),
+        "ResNet": (partial(convnet, **RESNET), shapes, fixed),
+    }
+    results = {}
+    for name, (build, task, how) in cases.items():
+        train_network(build, task, 0, replace(how, stop_loss=1e3))  # imports, and compiles
+        times = []
+        for seed in range(REPEATS):
+            start = time.perf_counter()
+            run = train_network(build, task, seed, how)
+            times.append(time.perf_counter() - start)
+        with FlopCounterMode(display=False) as counter, torch.enable_grad():
+            build(task)(task.train.x[:2])
+        rows = 3 * how.max_epochs * len(task.train.x) + run.history.step.nunique() * len(task.fit.x)
+        results[name] = statistics.median(times), rows * counter.get_total_flops() / 2
+    return results
+
+
+def in_checkout(checkout: Path) -> dict[str, tuple[float, float]]:
+    with tempfile.TemporaryDirectory() as empty:
+        env = os.environ | {"PYTHONPATH": str(checkout.resolve() / "lib"), "SEESAE_BUILD": empty}
+        command = [sys.executable, "-m", "benchmarks.networks"]
+        return json.loads(subprocess.check_output(command, cwd=HERE, env=env))
+
+
+def main(base: Path | None) -> None:
+    use_one_thread()
+    older, rows = in_checkout(base) if base else {}, []
+    for name, (seconds, operations) in in_checkout(HERE).items():
+        row = {
+            "network": name,
+            "seconds": seconds,
+            "share of peak": share_of_peak(operations, seconds),
+        }
+        if base:
+            row |= {"seconds in BASE": older[name][0], "speed-up": older[name][0] / seconds}
+        rows.append(row)
+    print(f"Peak: {peak_rate() / 1e9:.0f} GFLOP/s\n\n{table(pd.DataFrame(rows))}")
+
+
+if __name__ == "__main__":
+    print(json.dumps(measure()))
