@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import subprocess
@@ -12,6 +13,7 @@ from seesae.lab.sweep import use_one_thread
 from seesae.support import _messages, paths
 
 matplotlib.use("agg")
+gc.set_threshold(100_000)  # imports and compiling make many objects, and little garbage
 
 PARAMETERS = """\
 size: int = 3  # how many

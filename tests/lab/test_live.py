@@ -88,6 +88,21 @@ def test_a_sweep_that_failed_or_was_skipped_renews_nothing(run):
     assert run("sigma = 3.0", CLAIM).setting == "stale; sigma = 2.0"
 
 
+def test_results_are_followed_into_containers_models_and_timed_cells(run):
+    claim = "lab.claim('c', 'Up.', [box['a'], model.a], measure='m')"
+    made = ["import types\nbox, model = {}, types.SimpleNamespace()", "box['a'] = sigma"]
+    run(*made, "def fit(m, x):\n    m.a = x", "fit(model, len(label))", claim)
+    assert run("sigma = 2.0", f"%%time\nx = 1\n{claim}").setting == "stale"
+    assert run(made[1], claim).setting == "sigma = 2.0"
+    assert "label = 'a' (now 'b')" in run("label = 'b'", claim).note
+
+
+def test_a_notebook_may_loop_over_a_parameter_or_convert_it(run):
+    converted = "import numpy, pandas\nsizes, label = numpy.array(sizes), pandas.DataFrame([1])"
+    row = run(converted, SWEEP, "for sigma in (2.0, 3.0):\n    pass", CLAIM)
+    assert row.note == "" and "=" not in row.setting and "c" not in saved()["stale"]
+
+
 def test_seeds_and_quick_are_read_when_they_are_used(run):
     assert run("n_seeds, first_seed = 6, 1000", CLAIM).setting == "stale"
     row = run(SWEEP, CLAIM)

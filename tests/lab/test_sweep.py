@@ -10,10 +10,12 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 from seesae.lab.sweep import sweep
 from seesae.points import embedding
 from seesae.points.trial import run_trial
+from seesae.sae import losses
 
 
 def test_a_sweep_is_tidy_and_in_order():
@@ -25,8 +27,6 @@ def test_a_sweep_is_tidy_and_in_order():
 
 def test_workers_have_one_thread_and_do_not_change_the_result(monkeypatch, capsys):
     def run(seed):
-        import torch
-
         scores = run_trial("lollipops", seed, n_samples=5000).scores()
         return scores | {"threads": torch.get_num_threads()}
 
@@ -94,6 +94,22 @@ def test_a_change_that_workers_would_miss_takes_effect(monkeypatch, capsys):
     with pytest.warns(UserWarning, match="mind the gap"):
         assert sweep(run, {"seed": range(4)}).floor.tolist() == [1] * 4
     assert capsys.readouterr().err.count("other code for seesae.points.embedding") == 1
+
+
+@pytest.mark.parametrize("edit", ["a value", "a package", "a class"])
+def test_values_and_packages_that_were_changed_in_memory_take_effect(edit, monkeypatch):
+    def run(seed):
+        penalty = losses.GHOST_PENALTIES["relu"]
+        return {"value": int(penalty(torch.sign(torch.nn.Identity()(torch.tensor(-1)))))}
+
+    monkeypatch.setenv("SEESAE_JOBS", "2")
+    if edit == "a value":
+        monkeypatch.setitem(losses.GHOST_PENALTIES, "relu", torch.abs)
+    elif edit == "a package":
+        monkeypatch.setattr(torch, "sign", lambda x: -x)
+    else:
+        monkeypatch.setattr(torch.nn.Identity, "forward", lambda _, x: -x)
+    assert sweep(run, {"seed": range(2)}).value.tolist() == [1, 1]
 
 
 def test_workers_are_renewed_when_a_module_is_reloaded(tmp_path, monkeypatch):

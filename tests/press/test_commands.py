@@ -240,4 +240,14 @@ def test_odd_folders_stamps_and_notebooks_stop_nothing(shelf, tmp_path, monkeypa
     (stamp,) = build.glob("stamps/*/sae_01_a")
     stamp.write_bytes(b"\xff\xfe")
     assert seesae("figures", "--out", tmp_path / "{out}") == 0
-    assert len(stamp.read_text()) == 64
+    assert json.loads(stamp.read_text())
+
+
+def test_a_module_that_only_the_run_reveals_is_in_the_stamp(shelf, tmp_path):
+    (helper := tmp_path / "helper.py").write_text("VALUE = 1")
+    load = f"import sys; sys.path.insert(0, {str(tmp_path)!r}); helper = __import__('helper')"
+    shelf("sae_01_a", load, WRITE.format("helper.VALUE"))
+    for value in ("1", "22"):
+        helper.write_text(f"VALUE = {value}")
+        assert seesae("figures", "--out", tmp_path / "out") == 0
+        assert (tmp_path / "out" / "sae_01_a" / "out.txt").read_text() == value

@@ -4,8 +4,12 @@ import json
 import os
 import stat
 
+import matplotlib.pyplot as plt
+import nbformat
 import numpy as np
+import pandas as pd
 import pytest
+from nbformat.v4 import new_code_cell, new_notebook
 
 from seesae import SAEClustering
 from seesae.lab.experiment import Experiment
@@ -136,15 +140,30 @@ def test_the_paper_spares_folders_that_it_did_not_make(shelf, out):
 
 
 def test_a_notebook_run_by_hand_keeps_the_same_rule(out):
-    def run(name, text):
-        namespace = {"data": str(out / "in.csv"), "n_seeds": 1, "quick": False, "output_dir": out}
-        lab = Experiment("tool", namespace)
-        for file in (name, "in.csv", "labels.csv"):
-            write_text(lab.folder / file, text)
+    def run(figure, size):
+        namespace = {"data": str(out / "in.csv"), "size": size, "n_seeds": 1, "quick": False}
+        lab = Experiment("tool", namespace | {"output_dir": out})
+        lab.figure(figure, plt.figure(), pd.DataFrame({"a": [1]}), "")
+        for file in (f"saved {size}", "in.csv", "labels.csv"):
+            write_text(lab.folder / file, str(size))
+        return {path.stem for path in out.glob("*.png")}
 
     (out / "in.csv").write_text("input")
-    run("old.csv", "1")
+    run("old", 1)
+    assert run("more", 1) == {"old", "more"}
     (out / "labels.csv").write_text("corrected")
-    run("new.csv", "2")
-    made = dict.fromkeys(["new.csv", "in.output.csv", "labels.csv"], "2")
-    assert texts(out) == made | {"in.csv": "input", "labels.kept.csv": "corrected"}
+    assert run("new", 2) == {"new"}
+    expected = {"in.csv": "input", "in.output.csv": "2", "saved 1": "1", "labels.csv": "2"}
+    for name, text in (expected | {"labels.kept.csv": "corrected"}).items():
+        assert (out / name).read_text() == text
+
+
+def test_an_input_that_only_the_run_reveals_is_kept(out, tmp_path, monkeypatch):
+    monkeypatch.chdir(out)
+    (out / "a.txt").write_text("1")
+    parameters = 'from pathlib import Path\ndata: Path = Path("a.txt")\noutput_dir: str = ""'
+    double = 'Path(output_dir, "a.txt").write_text(2 * data.read_text())'
+    cells = [new_code_cell(parameters, metadata={"tags": ["parameters"]}), new_code_cell(double)]
+    nbformat.write(new_notebook(cells=cells), tmp_path / "mine.ipynb")
+    assert main(["run", str(tmp_path / "mine.ipynb"), "--out", "."]) == 0
+    assert (texts(out)["a.txt"], texts(out)["a.output.txt"]) == ("1", "11")

@@ -7,6 +7,7 @@ import pytest
 
 from seesae.press.cli import main
 from seesae.press.publish import _publish
+from seesae.press.verify import _verify
 from seesae.support._record import RECORD, file_hash, read_record
 
 EXPERIMENT = """\
@@ -80,6 +81,9 @@ def test_each_spoiling_is_named(shelf, tmp_path, capsys, machine):
         status, account = verify(copy)
         lines = [line for line in account.splitlines() if line.startswith(f"{name}: ")]
         assert status == 1 and any("written" not in line for line in lines), name
+
+    (out / "sae_01_a" / "bars.png").write_bytes(b"")  # a folder that is not rerun has its record
+    assert _verify(out, tmp_path, [])[0] == ["sae_01_a/bars.png: was changed after it was written"]
 
     shelf("sae_01_a", EXPERIMENT.replace("x + size", "-x - size"))
     status, account = verify(out)

@@ -1,5 +1,7 @@
 """Whatever is done to the model, the loss or the loop, `train` does what the plain loop does."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -11,6 +13,7 @@ from seesae.support._mirror import source_hashes
 
 X = 4 * np.random.default_rng(0).random((40, 6))
 SETTINGS = Settings(4, n_samples=800, batch_size=20, learning_rate=0.01, dead_after=20)
+RELU6, QUICK_ADAM = torch.nn.functional.relu6, partial(torch.optim.AdamW, betas=(0.5, 0.9))
 
 
 class Capped(SAE):
@@ -60,6 +63,8 @@ EDITS = {
     "a ghost penalty": stock(
         lambda _, p: p.setitem(losses.GHOST_PENALTIES, "softplus", torch.relu)
     ),
+    "a penalty of torch's": stock(lambda _, p: p.setitem(losses.GHOST_PENALTIES, "relu", RELU6)),
+    "the betas": stock(lambda _, p: p.setattr(torch.optim, "AdamW", QUICK_ADAM)),
     "a constant": stock(lambda _, p: p.setattr(plain, "FIRING_THRESHOLD", 3.0)),
     "a function of torch's": stock(lambda _, p: p.setattr(torch, "relu", torch.abs)),
     "the optimiser": stock(lambda _, p: p.setattr(torch.optim.AdamW, "step", lambda _: None)),
@@ -112,6 +117,8 @@ def test_the_compiled_trainers_mirror_the_present_code():
 
 
 COMPARE = """
+from functools import partial
+
 import numpy as np, torch
 from seesae import SAE, Settings, train
 x, results = 4 * np.random.default_rng(0).random((40, 6)), []

@@ -1,7 +1,9 @@
 import pytest
 
+from seesae.bias import training
 from seesae.press.notebooks import all_notebooks
 from seesae.support import fingerprint
+from seesae.support._live import live_hash
 
 
 @pytest.fixture
@@ -40,3 +42,11 @@ def test_every_form_of_import_is_followed(edit, line, file):
     edit(file, "\nX = 1\n")
     edit("bias/mlp.py", f"\n{line}\n")
     assert "bias" in edit(file, "\nX = 2\n")
+
+
+def test_a_private_constant_is_part_of_the_live_code(monkeypatch):
+    hashes = set()
+    for value in (1.0, 0.01):
+        monkeypatch.setattr(training, "_scale", value, raising=False)
+        hashes.add(live_hash(training))
+    assert len(hashes) == 2

@@ -5,20 +5,21 @@ each cell this follows its statements: what one assigns was made with all that i
 """
 
 import ast
-import copy
 import dis
 import json
 import sys
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from types import CodeType, ModuleType
 from typing import Any
 
-from seesae.lab._inputs import plain
+from seesae.lab._statements import changed_in, opened, read_before_set, reads
 
 SIZES, SEEDS = ("quick",), ("n_seeds", "first_seed", "quick")
 READ_BY_LAB = {"size": SIZES, "quick": SIZES, "seeds": SEEDS, "sweep": SEEDS}
 BRANCHING = (ast.If, ast.For, ast.While, ast.Try, ast.With, ast.Match)
+
+Values = Callable[[], dict[str, Any]]  # gives the parameters as they are now
 
 
 @dataclass(frozen=True, order=True)
@@ -33,36 +34,47 @@ class _Origin:
     sources: frozenset[Source] = frozenset()
     late: frozenset[str] = frozenset()
     """What a function reads only when it is called."""
+    parts: tuple[tuple[str, frozenset[Source]], ...] = ()
+    """What was put into it later, by the code that did so."""
 
 
 _histories: dict[int, "History"] = {}
 
 
-def history_of(namespace: Mapping[str, Any], parameters: list[str]) -> "History | None":
+def history_of(namespace: Mapping[str, Any], values: Values) -> "History | None":
     """One for the life of the kernel. None where the namespace is not IPython's."""
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     if shell is None or shell.user_ns is not namespace:
         return None
     if id(shell) not in _histories:
-        _histories[id(shell)] = History(namespace, parameters)
+        _histories[id(shell)] = History(namespace, values)
         shell.events.register("post_run_cell", _histories[id(shell)].after_cell)
-    _histories[id(shell)].parameters = parameters
+    _histories[id(shell)].values = values
     return _histories[id(shell)]
 
 
 class History:
-    def __init__(self, namespace: Mapping[str, Any], parameters: list[str]) -> None:
-        self.namespace, self.parameters = namespace, parameters
+    def __init__(self, namespace: Mapping[str, Any], values: Values) -> None:
+        self.namespace, self.values = namespace, values
+        self.parameters = values()
+        self._computed: set[str] = set()
         self._origins: dict[str, _Origin] = {}
         self._remember()
 
     def sources_here(self) -> dict[Source, str]:
         """All that the running cell has read so far, with a variable through which each came."""
+        return self._walk_here().read
+
+    def computed(self) -> set[str]:
+        """The parameters that a loop or a condition set last, and so not the user's hand."""
+        return self._walk_here().computed
+
+    def _walk_here(self) -> "_Walk":
         walk, line = _Walk(self), self._running_line()
         for statement in self._statements():
             if line is None or statement.lineno <= line:
                 walk.follow(statement)
-        return walk.read
+        return walk
 
     def after_cell(self, result: Any) -> None:
         walk, assigned = _Walk(self), set()
@@ -76,11 +88,11 @@ class History:
         for name in self.namespace.keys() - assigned:
             if not self._is_untouched(name):  # by a magic, say, so from anything
                 walk.origins[name] = self._unexplained(name)
-        self._origins = walk.origins
+        self._origins, self._computed = walk.origins, walk.computed
         self._remember()
 
     def now(self, parameter: str) -> Source:
-        return Source(parameter, json.dumps(plain(self.namespace.get(parameter))))
+        return Source(parameter, json.dumps(self.parameters.get(parameter)))
 
     def _remember(self) -> None:
         self._ids = {name: id(value) for name, value in self.namespace.items()}
@@ -99,8 +111,8 @@ class History:
 
     def _statements(self) -> list[ast.stmt]:
         try:
-            return ast.parse(self.namespace["In"][-1]).body
-        except (SyntaxError, KeyError, IndexError, TypeError):
+            return [s for line in ast.parse(self.namespace["In"][-1]).body for s in opened(line)]
+        except (SyntaxError, LookupError, TypeError, ValueError):
             return []
 
     def _running_line(self) -> int | None:
@@ -115,7 +127,9 @@ class _Walk:
     """Through the statements of one cell."""
 
     def __init__(self, history: History) -> None:
-        self.history, self.origins = history, copy.copy(history._origins)
+        history.parameters = history.values()
+        self.history, self.origins = history, dict(history._origins)
+        self.computed = set(history._computed)
         self.values = dict(history._before)
         self.read: dict[Source, str] = {}
 
@@ -130,22 +144,33 @@ class _Walk:
         assigned = {step.argval for step in dis.get_instructions(code) if step.opname in stores}
         for name in assigned & set(self.history.parameters):
             self.values[name] = self.history.now(name)
+            self.computed.discard(name)
+            if isinstance(statement, BRANCHING):
+                self.computed.add(name)
         defines = isinstance(statement, ast.FunctionDef | ast.ClassDef) or (
             isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Lambda)
         )
-        inner = frozenset(n for c in code.co_consts if isinstance(c, CodeType) for n in _reads(c))
-        names = _reads(code, within=False) | (frozenset() if defines else inner)
+        inner = frozenset(n for c in code.co_consts if isinstance(c, CodeType) for n in reads(c))
+        names = reads(code, within=False) | (frozenset() if defines else inner)
         if isinstance(statement, BRANCHING):  # it reads its loop variables after it sets them
-            names -= assigned - _read_before_set(code)
+            names -= assigned - read_before_set(code)
         found = self._resolve(names)
         self.read = found | self.read
         for name in assigned:
             self.origins[name] = _Origin(frozenset(found), inner if defines else frozenset())
-        changed = {name for name in _changed_in(statement) - assigned if self._is_data(name)}
-        for name in changed:
-            old = self.origins.get(name, _Origin())
-            self.origins[name] = _Origin(old.sources | frozenset(found), old.late)
-        return assigned | changed
+        changed = {
+            name: place
+            for name, place in changed_in(statement, self.history._get).items()
+            if name not in assigned and self._is_data(name)
+        }
+        for name, place in changed.items():
+            old, added = self.origins.get(name, _Origin()), frozenset(self._resolve(names - {name}))
+            if place:  # a rerun replaces what it put there before
+                parts = dict(old.parts) | {place: added}
+                self.origins[name] = replace(old, parts=tuple(parts.items()))
+            else:
+                self.origins[name] = replace(old, sources=old.sources | added)
+        return assigned | set(changed)
 
     def keep_old(self, name: str) -> None:
         self.origins[name] = self.history._origins.get(name, _Origin())
@@ -163,7 +188,8 @@ class _Walk:
                 continue
             else:
                 origin = self.origins.get(name, _Origin())
-                found = dict.fromkeys(origin.sources, name) | found
+                sources = origin.sources.union(*dict(origin.parts).values())
+                found = dict.fromkeys(sources, name) | found
                 more = tuple(sorted(origin.late))
             pending += [name for name in more if name not in seen]
             seen.update(more)
@@ -174,51 +200,6 @@ class _Walk:
 
     def _is_data(self, name: str) -> bool:
         return not (self._is_lab(name) or isinstance(self.history._get(name), ModuleType))
-
-
-def _reads(code: CodeType, within: bool = True) -> frozenset[str]:
-    """The global names that code loads, and "name.attribute" where an attribute follows."""
-    names, last = set(), None
-    for step in dis.get_instructions(code):
-        if step.opname in ("LOAD_ATTR", "LOAD_METHOD") and last:
-            names.add(f"{last}.{step.argval}")
-        last = step.argval if step.opname in ("LOAD_NAME", "LOAD_GLOBAL") else None
-        if last:
-            names.add(last)
-        if within and isinstance(step.argval, CodeType):
-            names |= _reads(step.argval)
-    return frozenset(names)
-
-
-def _read_before_set(code: CodeType) -> set[str]:
-    first: dict[str, str] = {}
-    for step in dis.get_instructions(code):
-        if step.opname in ("LOAD_NAME", "STORE_NAME"):
-            first.setdefault(step.argval, step.opname)
-    return {name for name, use in first.items() if use == "LOAD_NAME"}
-
-
-def _changed_in(statement: ast.stmt) -> set[str]:
-    """The names whose contents it may change, as in `a[0] = b` and `a.append(b)`."""
-    names = set()
-    for node in _outside_functions(statement):
-        part: Any = None
-        if isinstance(node, ast.Subscript | ast.Attribute) and isinstance(node.ctx, ast.Store):
-            part = node
-        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
-            part = node.value.func if isinstance(node.value.func, ast.Attribute) else None
-        while isinstance(part, ast.Subscript | ast.Attribute):
-            part = part.value
-        if isinstance(part, ast.Name):
-            names.add(part.id)
-    return names
-
-
-def _outside_functions(node: ast.AST) -> Iterator[ast.AST]:
-    yield node
-    if not isinstance(node, ast.FunctionDef | ast.ClassDef | ast.Lambda):
-        for child in ast.iter_child_nodes(node):
-            yield from _outside_functions(child)
 
 
 def _is_mutable(value: Any) -> bool:

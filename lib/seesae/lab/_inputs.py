@@ -1,8 +1,8 @@
 """The parameters of a running notebook: their values now, their defaults, and who set them."""
 
 import ast
-import copy
 import json
+import math
 import os
 import re
 import sys
@@ -14,6 +14,7 @@ from typing import Any
 
 from seesae.lab.parameters import Parameter, check_known, declared
 from seesae.support import paths
+from seesae.support._record import files_named_by
 
 SHARED = ("n_seeds", "first_seed", "quick", "output_dir")
 
@@ -24,7 +25,8 @@ class RunningParameters:
     def __init__(self, notebook: str, namespace: Mapping[str, Any]) -> None:
         self.namespace: Any = namespace
         self._shipped, self._limits = _shipped(notebook)
-        self._at_start = copy.deepcopy(self.values())
+        self._last: dict[str, Any] = {}
+        self._at_start = self.values()
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker gets the values, and not the rest of the notebook."""
@@ -44,17 +46,39 @@ class RunningParameters:
         return [name for name in public if _is_plain(self.namespace[name])]
 
     def values(self) -> dict[str, Any]:
-        """All but `output_dir`, which changes no result."""
-        names = [name for name in self.names() if name in self.namespace and name != "output_dir"]
-        return {name: plain(self.namespace[name]) for name in names}
+        """All but `output_dir`, which changes no result.
 
-    def check(self) -> None:
+        One that the notebook has turned into something else, say a file's name into its table,
+        keeps the value that it had.
+        """
+        names = [name for name in self.names() if name in self.namespace and name != "output_dir"]
+        for name in names:
+            value = _plain(self.namespace[name])
+            if _is_plain(value):
+                self._last[name] = value
+            else:
+                self._last.setdefault(name, repr(value))
+        return {name: self._last[name] for name in names}
+
+    def files(self) -> list[Path]:
+        """The inputs."""
+        now = [self.namespace.get(name) for name in self.names()]
+        return files_named_by([*now, *self._at_start.values(), *self.values().values()])
+
+    def check(self, again: bool = False) -> None:
+        """Later, a parameter may have been turned into an array, say, which is no fault."""
         parameters, injected = _last_run(_cells(self.namespace))
         for name in injected:
             check_known("parameter", name, parameters)
         for name, parameter in parameters.items():
+            if again and name not in SHARED and not parameter.takes(self.namespace[name]):
+                continue
             parameter.within(self._limits.get(name)).check(self.namespace[name])
-            if "Path" in parameter.kind and isinstance(self.namespace[name], str):
+            if (
+                "Path" in parameter.kind
+                and "str" not in parameter.kind
+                and isinstance(self.namespace[name], str)
+            ):
                 self.namespace[name] = Path(self.namespace[name])  # papermill injects text
 
     def differing(self, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -64,9 +88,12 @@ class RunningParameters:
         of this name declares, and also what this kernel was first given.
         """
         cells = _cells(self.namespace)
-        first = {name: p.default for name, p in declared(cells[0]).items()} if cells else {}
-        literal = {name: default for name, default in first.items() if name in _literals(cells[0])}
-        sources = [self._shipped, literal if cells else self._at_start]
+        first: dict[str, Any] = {}
+        for cell in filter(_declares, cells):
+            first = {
+                k: p.default for k, p in declared(cell).items() if k in _literals(cell)
+            } | first
+        sources = [self._shipped, first if cells else self._at_start]
         return {
             name: value
             for name, value in values.items()
@@ -79,20 +106,26 @@ class RunningParameters:
         return {name: self.namespace[name] for name in names if name in self.namespace}
 
 
-def plain(value: Any) -> Any:
-    """As JSON can hold it."""
+def _plain(value: Any) -> Any:
+    """As JSON can hold it, where it can."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    if hasattr(value, "tolist"):
-        return plain(value.tolist())
-    return value if _is_plain(value) else repr(value)
+        return [_plain(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return (
+        value.tolist()
+        if hasattr(value, "tolist") and hasattr(value, "shape") and math.prod(value.shape) <= 1000
+        else value
+    )
 
 
 def _is_plain(value: Any) -> bool:
     if isinstance(value, list):
         return all(map(_is_plain, value))
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and _is_plain(item) for key, item in value.items())
     return value is None or isinstance(value, bool | int | float | str | Path)
 
 

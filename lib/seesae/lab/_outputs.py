@@ -1,14 +1,15 @@
 """A notebook's output folder, while the notebook runs."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from seesae.lab._inputs import RunningParameters
 from seesae.support import files, paths
-from seesae.support._record import Delivery, deliver, files_named_by
+from seesae.support._record import Delivery, deliver
 
 PARAMETERS = "parameters.json"
 
@@ -19,7 +20,7 @@ class Outputs:
     def __init__(self, notebook: str, parameters: RunningParameters) -> None:
         self.notebook, self.parameters = notebook, parameters
         self._begun: set[Path] = set()
-        self._joined = False
+        self._joined, self._author = False, ""
         self.assigned: Path | None = None  # in place of `output_dir`
         self._made_with: dict[str, Mapping[str, Any]] = {}
 
@@ -35,9 +36,9 @@ class Outputs:
         files._guarded[folder] = partial(self._place, folder)
         return folder
 
-    def note(self, output: str, made_with: Mapping[str, Any]) -> None:
+    def note(self, output: str, made_with: Mapping[str, Any] | None) -> None:
         """Save the parameters, and name each output that was made with other values."""
-        self._made_with[output] = made_with
+        self._made_with[output] = made_with or self.parameters.values()
         now, stale = self.parameters.values(), {}
         for name, values in self._made_with.items():
             if other := {key: value for key, value in values.items() if now.get(key) != value}:
@@ -45,9 +46,31 @@ class Outputs:
         text = json.dumps({"parameters": now, "stale": stale}, indent=1, ensure_ascii=False)
         files.write_text(self.folder() / PARAMETERS, text + "\n")
 
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        """What is written within is a figure or a claim, and so is stale after another run.
+
+        Those of an earlier run go at once if its parameters were different. Files that the
+        notebook saves by itself are replaced when it saves them again, and are never removed.
+        """
+        folder = self.folder()
+        if folder not in self._begun and not self._joined:
+            if _saved_parameters(folder) != self.parameters.values():
+                deliver([Delivery(folder, self.notebook, {})], self.parameters.files())
+            self._begun.add(folder)
+        self._author = self.notebook
+        try:
+            yield
+        finally:
+            self._author = ""
+
     def _place(self, folder: Path, name: str, file: Path) -> None:
-        """The first output of a run ends the outputs of the run before."""
-        is_first = folder not in self._begun and not self._joined
-        delivery = Delivery(folder, self.notebook, {name: file}, complete=is_first)
-        deliver([delivery], files_named_by(self.parameters.values().values()))
-        self._begun.add(folder)
+        author = self._author or f"a cell of {self.notebook}"
+        deliver([Delivery(folder, author, {name: file}, complete=False)], self.parameters.files())
+
+
+def _saved_parameters(folder: Path) -> Any:
+    try:
+        return json.loads((folder / PARAMETERS).read_bytes())["parameters"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return None

@@ -1,5 +1,6 @@
 """Where a sweep's calls run: here, in a process for each core, or on a Dask cluster."""
 
+import gc
 import os
 import threading
 import time
@@ -21,7 +22,7 @@ def n_jobs() -> int:
 
 def processes(jobs: int, code: object = None) -> parallel_config:
     """They end when this one does. Those of an earlier sweep serve again if `code` is the same."""
-    start = {"initializer": _end_with, "initargs": (os.getpid(), code)}
+    start = {"initializer": _start_worker, "initargs": (os.getpid(), code)}
     return parallel_config("loky", n_jobs=jobs, inner_max_num_threads=1, **start)
 
 
@@ -76,8 +77,9 @@ def _result(client: Any, future: Any, address: str) -> Any:
             )
 
 
-def _end_with(parent: int, code: object) -> None:
-    """Or a worker would go on training after its kernel was killed."""
+def _start_worker(parent: int, code: object) -> None:
+    """It watches its parent, or it would go on training after its kernel was killed."""
+    gc.set_threshold(100_000)  # its imports are then a fifth faster
 
     def watch() -> None:
         while os.getppid() == parent:

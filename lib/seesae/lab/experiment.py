@@ -44,7 +44,7 @@ class Experiment:
         self._parameters.check()
         self._outputs = Outputs(name, self._parameters)
         self._outputs.folder()
-        self._history = history_of(namespace, list(self._parameters.values()))
+        self._history = history_of(namespace, self._parameters.values)
         self._last_sweep: dict[str, Any] = {}
         self._claims: dict[str, dict[str, Any]] = {}
         self._assigned: dict[str, Any] = {}
@@ -98,7 +98,7 @@ class Experiment:
         A function that takes `seeds`, not `seed`, gets them all in one call, to train them stacked.
         The table's `attrs["parameters"]` are the notebook's parameters at the time.
         """
-        self._parameters.check()
+        self._parameters.check(again=True)
         values = self._parameters.values()
         parallel = values.get("device", "cpu") == "cpu"  # each worker would take room on a GPU
         if "seeds" in signature(function).parameters:
@@ -115,14 +115,15 @@ class Experiment:
         made_with, stale = self._made_with(table)
         caption = " ".join(filter(None, [stale, caption]))
         figure.savefig(png := io.BytesIO(), format="png", metadata={"Software": None})
-        with atomically(self.folder / f"{name}.png") as partial:
-            partial.write_bytes(png.getvalue())
-        with atomically(self.folder / f"{name}.pdf") as partial:
-            undated = {"CreationDate": None, "Creator": None, "Producer": None}
-            figure.savefig(partial, format="pdf", metadata=undated)
+        with self._outputs.recording():
+            with atomically(self.folder / f"{name}.png") as partial:
+                partial.write_bytes(png.getvalue())
+            with atomically(self.folder / f"{name}.pdf") as partial:
+                undated = {"CreationDate": None, "Creator": None, "Producer": None}
+                figure.savefig(partial, format="pdf", metadata=undated)
+            write_table(self.folder / f"{name}.csv", table)
+            self._outputs.note(name, made_with if stale else None)
         plt.close(figure)
-        write_table(self.folder / f"{name}.csv", table)
-        self._outputs.note(name, made_with)
         data = {"image/png": base64.b64encode(png.getvalue()).decode(), "text/plain": caption}
         display(data, metadata={"seesae": {"file": f"{name}.png", "caption": caption}}, raw=True)
         if caption:
@@ -185,19 +186,21 @@ class Experiment:
             *(" ".join(filter(None, notes)), self.name),
         )
         self._claims[id] = dict(zip(claims.COLUMNS, row, strict=True))
-        write_table(self.folder / "claims.csv", pd.DataFrame(self._claims.values()))
-        self._outputs.note(id, made_with)
+        with self._outputs.recording():
+            write_table(self.folder / "claims.csv", pd.DataFrame(self._claims.values()))
+            self._outputs.note(id, made_with if stale else None)
         display(Markdown(markdown.claim(self._claims[id])))
 
     def _made_with(self, result: Any) -> tuple[dict[str, Any], str]:
         """The parameters behind a result, and a sentence if they are not the present ones."""
         now = self._parameters.values()
         if self._history:
-            self._history.parameters = list(now)
             read = self._history.sources_here()
             stale = sorted(s for s in read if s != self._history.now(s.parameter))
             old = {source.parameter: json.loads(source.text) for source in stale}
             holders = {read[source] for source in stale} - set(now)
+            if old.keys() <= self._history.computed():  # the notebook's own doing, as in a loop
+                return now | old, ""
         else:  # a script has no cells to follow
             then = getattr(result, "attrs", {}).get("parameters", self._last_sweep)
             old, holders = {k: value for k, value in then.items() if now.get(k) != value}, set()

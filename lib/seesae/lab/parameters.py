@@ -47,8 +47,11 @@ class Parameter:
                 return _parse(text, kind)
         raise ValueError(f"parameter {self.name} must be {self.kind}, not {text!r}")
 
+    def takes(self, value: Any) -> bool:
+        return any(_fits(value, kind) for kind in self.kind.split(" | "))
+
     def check(self, value: Any) -> None:
-        if not any(_fits(value, kind) for kind in self.kind.split(" | ")):
+        if not self.takes(value):
             message = f"parameter {self.name} must be {self.kind}, not {value!r}"
             if isinstance(value, str):
                 message += "; papermill reads lists and numbers like 1.0e-3 with -y, and True or "

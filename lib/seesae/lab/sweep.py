@@ -17,7 +17,7 @@ from joblib import parallel_config
 from threadpoolctl import threadpool_limits
 
 from seesae.lab import _workers
-from seesae.support._live import editable_modules, module_hash
+from seesae.support._live import editable_modules, module_hash, patches_reached
 from seesae.support._messages import held_messages, mention_edits, progress, say_once
 
 CONNECT_SECONDS = 5
@@ -77,7 +77,7 @@ class _Errand:
     def _other_code(self) -> str | None:
         for name, expected in self.modules.items():
             if name in sys.modules and (name, expected) not in _matching:
-                if module_hash(name) != expected:
+                if _hash(name) != expected:
                     return name
                 _matching.add((name, expected))
         return None
@@ -105,9 +105,13 @@ def _results(
     function: Callable[..., Any], grid: list[dict[str, Any]], parallel: bool
 ) -> Iterator[list[dict[str, Any]]]:
     address, done = os.environ.get("SEESAE_SCHEDULER"), 0
-    if address or (parallel and _workers.n_jobs() > 1):
+    has_workers = address or (parallel and _workers.n_jobs() > 1)
+    if has_workers and (patches := patches_reached(function, grid[:1])):
+        say_once(f"The workers would lack your {patches[0]}. So sweeps run here, one at a time.")
+    elif has_workers:
         shared = set(editable_modules()) - {__name__, _workers.__name__}  # those two only dispatch
-        errand = _Errand(function, {name: module_hash(name) for name in sorted(shared)})
+        hashes = {name: _hash(name) for name in [*sorted(shared), "torch"] if name in sys.modules}
+        errand = _Errand(function, hashes)
         replies: Any
         if address:
             replies = _workers.on_cluster(errand, grid, address, CONNECT_SECONDS)
@@ -127,6 +131,12 @@ def _results(
             yield reply.rows
     for condition in grid[done:]:
         yield _call(function, condition)
+
+
+def _hash(module: str) -> str:
+    if module == "torch":
+        return str(sys.modules[module].get_default_dtype())
+    return module_hash(module)
 
 
 _generations: list[dict[str, str]] = [{}]

@@ -42,6 +42,8 @@ def compare(saved: Path, rerun: Path, exact: bool) -> Result:
         return Result("", [f"cannot be read ({error})"])
     if exact:
         return Result("byte for byte", ["differs from the rerun's"])
+    if saved.suffix == ".pdf" and not saved.read_bytes().rstrip().endswith(b"%%EOF"):
+        return Result("", ["is not a whole PDF"])
     return Result("", left_out="its contents, but for the hash")
 
 

@@ -73,7 +73,8 @@ def _list(args: argparse.Namespace) -> None:
         print(f"{notebook.name}: {notebook.title}")
         for p in notebook.parameters.values():
             line = f"    {p.name}: {p.kind} = {p.default!r}"
-            print(f"{line}  # {p.help}" if p.help else line)
+            notes = "; ".join(filter(None, [p.help, p.limits and f"in {p.limits}"]))
+            print(f"{line}  # {notes}" if notes else line)
         print()
 
 

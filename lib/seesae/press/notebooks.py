@@ -81,11 +81,13 @@ class Notebook:
 
     def _files(self, overrides: Mapping[str, Any]) -> list[Path]:
         """The files that a run reads: the notebook, and those that its parameters name."""
+        return [self.path, *files_named_by((self._defaults() | dict(overrides)).values())]
+
+    def _defaults(self) -> dict[str, Any]:
         try:
-            defaults = {name: parameter.default for name, parameter in self.parameters.items()}
+            return {name: parameter.default for name, parameter in self.parameters.items()}
         except (ValueError, SyntaxError):  # running the notebook reports it
-            defaults = {}
-        return [self.path, *files_named_by((defaults | dict(overrides)).values())]
+            return {}
 
     def _save_times(self) -> dict[Path, int]:
         """Of its code, which shows even an edit that was taken back."""

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import os
 import tempfile
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,7 @@ from seesae.press.notebooks import Notebook, all_notebooks
 from seesae.press.paper import compose_paper
 from seesae.press.progress import _run_all, report
 from seesae.press.provenance import write_environment
-from seesae.press.runner import execute
+from seesae.press.runner import _execute
 from seesae.support import paths
 from seesae.support._record import Delivery, deliver, file_hash, files_in, read_record
 from seesae.support.files import write_table, write_text
@@ -23,8 +25,8 @@ def run_notebook(notebook: Notebook, overrides: Mapping[str, Any], out: Path) ->
     """A trial run. Its files join whatever `out` holds, and only once it has succeeded."""
     paths.refuse_paper(out)
     _check_folder(out)
-    with execute(notebook, overrides) as results:
-        deliver([Delivery(out, notebook.name, files_in(results))], notebook._files(overrides))
+    with _execute(notebook, overrides) as (results, read):
+        deliver([Delivery(out, notebook.name, files_in(results))], read)
 
 
 def make_figures(notebooks: Sequence[Notebook], out: Path, quick: bool = False) -> None:
@@ -36,15 +38,19 @@ def make_figures(notebooks: Sequence[Notebook], out: Path, quick: bool = False) 
     stamps = paths.build_dir() / "stamps" / _digest(str(out.resolve()))[:16]
     stamps.mkdir(parents=True, exist_ok=True)
 
-    def stamp(notebook: Notebook, inputs: list[str]) -> bytes:
+    def stamp(notebook: Notebook, inputs: list[str], others: list[str]) -> dict[str, Any]:
+        """`others` are the files that the last run read, and that `inputs` does not cover."""
         folder = out / notebook.name
         record = read_record(folder)
-        outputs = {name: file_hash(folder / name) for name in record}
-        return _digest([inputs, quick, record, outputs]).encode()
+        files = [file_hash(folder / name) for name in [*record, *others]]
+        return {"others": others, "digest": _digest([inputs, quick, record, files])}
 
     def is_current(notebook: Notebook) -> bool:
-        path = stamps / notebook.name
-        return path.is_file() and path.read_bytes() == stamp(notebook, notebook.inputs())
+        try:
+            found = json.loads((stamps / notebook.name).read_bytes())
+            return found == stamp(notebook, notebook.inputs(), found["others"])
+        except (OSError, ValueError, KeyError, TypeError):  # there is none, or it is damaged
+            return False
 
     def update(notebook: Notebook) -> None:
         notebook = Notebook(notebook.path)  # as it is now, and not when the command began
@@ -52,16 +58,19 @@ def make_figures(notebooks: Sequence[Notebook], out: Path, quick: bool = False) 
             if is_current(notebook):  # another run made it while this one waited
                 return
             (stamps / notebook.name).unlink(missing_ok=True)
-            saved, inputs = notebook._save_times(), notebook.inputs()
-            with execute(notebook, {"quick": True} if quick else {}) as results:
+            began, saved, inputs = time.time(), notebook._save_times(), notebook.inputs()
+            with _execute(notebook, {"quick": True} if quick else {}) as (results, read):
                 write_environment(results)
                 with FileLock(stamps / "paper.lock"):
-                    _publish(out, {notebook.name: results}, notebook._files({}))
+                    _publish(out, {notebook.name: results}, read)
+            known = {path.resolve() for path in (*saved, notebook.path)}
+            others = sorted({str(path) for path in read if path.resolve() not in known})
+            touched = any(os.path.exists(f) and os.path.getmtime(f) > began for f in others)
             after = Notebook(notebook.path)
-            if (after._save_times(), after.inputs()) == (saved, inputs):
-                write_text(stamps / notebook.name, stamp(notebook, inputs).decode())
-            else:
+            if touched or (after._save_times(), after.inputs()) != (saved, inputs):
                 report(f"{notebook.name} or its code was saved while it ran: run it again")
+            else:
+                write_text(stamps / notebook.name, json.dumps(stamp(notebook, inputs, others)))
 
     stale = [notebook for notebook in notebooks if not is_current(notebook)]
     report(f"{len(notebooks) - len(stale)} of {len(notebooks)} notebooks are up to date")

@@ -13,11 +13,19 @@ import papermill
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
 
+from seesae.press import _witness
 from seesae.press.notebooks import Notebook
 from seesae.press.readable import write_readable
 from seesae.support import paths
 from seesae.support._messages import UNATTENDED
 from seesae.support._record import Delivery, deliver, read_record
+
+# `python -m ipykernel_launcher`, less the searches for garbage among the million objects that the
+# imports make, which are a third of the time that a kernel takes to start and to end.
+_LAUNCH = """import atexit, gc, runpy
+gc.set_threshold(100_000)
+atexit.register(gc.freeze)
+runpy.run_module("ipykernel_launcher", run_name="__main__", alter_sys=True)"""
 
 
 class NotebookError(Exception):
@@ -30,6 +38,13 @@ def execute(notebook: Notebook, overrides: Mapping[str, Any]) -> Iterator[Path]:
 
     The executed notebook is kept in build/executed, or in build/failed if it fails.
     """
+    with _execute(notebook, overrides) as (results, _):
+        yield results
+
+
+@contextmanager
+def _execute(notebook: Notebook, overrides: Mapping[str, Any]) -> Iterator[tuple[Path, list[Path]]]:
+    """The folder of results, and the files of data and code that the run is known to have read."""
     build = paths.build_dir()
     (build / "running").mkdir(parents=True, exist_ok=True)
     overrides = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in overrides.items()}
@@ -38,6 +53,9 @@ def execute(notebook: Notebook, overrides: Mapping[str, Any]) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix=f"{notebook.name}-", dir=build / "running") as scratch:
         results, copy = Path(scratch, "results"), Path(scratch, notebook.path.name)
         results.mkdir()
+        report = Path(scratch, "read.json")
+        env = {UNATTENDED: "1", _witness.REPORT: str(report)}
+        env[_witness.NAMES] = " ".join(notebook._defaults())
         try:
             with tempfile.TemporaryDirectory() as sockets:  # socket paths must be short
                 executed = papermill.execute_notebook(
@@ -46,7 +64,7 @@ def execute(notebook: Notebook, overrides: Mapping[str, Any]) -> Iterator[Path]:
                     {**overrides, "output_dir": str(results)},
                     kernel_name="python3",
                     language="python",
-                    kernel_manager_class=_kernel_manager(sockets),
+                    kernel_manager_class=_kernel_manager(sockets, env),
                     progress_bar=False,
                     request_save_on_cell_execute=False,
                     stderr_file=sys.stderr,
@@ -58,10 +76,10 @@ def execute(notebook: Notebook, overrides: Mapping[str, Any]) -> Iterator[Path]:
             raise NotebookError(f"{notebook.name}: {_cause(error)}{kept}") from None
         write_readable(executed, overrides, results)
         _keep(copy, "executed", inputs)
-        yield results
+        yield results, [*inputs, *_witness.read_report(report)]
 
 
-def _kernel_manager(sockets: str) -> type[AsyncKernelManager]:
+def _kernel_manager(sockets: str, env: dict[str, str]) -> type[AsyncKernelManager]:
     class ThisInterpreter(AsyncKernelManager):
         """Ignores installed kernels, and uses socket files: parallel runs race for ports."""
 
@@ -72,10 +90,11 @@ def _kernel_manager(sockets: str) -> type[AsyncKernelManager]:
 
         @property
         def kernel_spec(self) -> KernelSpec:
-            launch = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+            launch = [sys.executable, "-c", _LAUNCH, "-f", "{connection_file}"]
             launch += ["--log-level=CRITICAL"]  # or it reports the interrupt that shuts it down
-            env = {UNATTENDED: "1"}
-            return KernelSpec(argv=launch, env=env, language="python", display_name="Python 3")
+            launch += [f"--ext={_witness.__name__}"]
+            literal = {name: text.replace("$", "$$") for name, text in env.items()}
+            return KernelSpec(argv=launch, env=literal, language="python", display_name="Python 3")
 
     return ThisInterpreter
 

@@ -33,10 +33,14 @@ def _verify(saved: Path, rerun: Path, names: Sequence[str]) -> tuple[list[str], 
     for name in names:
         comparison = _Comparison(saved / name, rerun / name)
         faults += comparison.faults
+        if read_record(saved) and (saved / name).is_dir() and not comparison.has_record:
+            faults.append(f"{name}/{RECORD}: is missing, so remake the folder or restore that file")
         account += comparison.account()
     others = [name for name in all_notebooks() if name not in names and (saved / name).is_dir()]
+    for name in others:
+        faults += [f"{name}/{line}" for line in _changed_since_written(saved / name)]
     if others:
-        account.append(f"Not compared, since they were not rerun: {', '.join(others)}.")
+        account.append(f"Not rerun, so compared only with any record: {', '.join(others)}.")
     return faults, account
 
 

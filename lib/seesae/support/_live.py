@@ -3,7 +3,7 @@
 Files do not tell that. A class may stand in a cell, a method may have been replaced, and a file
 may have changed since it was loaded. So this reads the objects themselves, and all that they
 reach. Code of installed packages counts by its name and version. Comments, docstrings and line
-numbers do not count, nor does the library's own bookkeeping, which has `_lower_case` names.
+numbers do not count.
 """
 
 import copyreg
@@ -21,6 +21,10 @@ import numpy as np
 from seesae.support.paths import _is_installed
 
 PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, type(...))
+# The library's variables that differ between two processes which would compute the same.
+BOOKKEEPING = {"_generations", "_guarded", "_histories", "_holders", "_holding", "_lock"}
+BOOKKEEPING |= {"_matching", "_said", "_sources", "_usual", "_ONE_AT_A_TIME"}
+BOOKKEEPING |= {"CHECKOUT", "NOTEBOOKS", "PACKAGE", "THREADS"}
 
 
 class UnreadableError(Exception):
@@ -29,7 +33,7 @@ class UnreadableError(Exception):
 
 def live_hash(*things: object) -> str:
     """Equal only where the things would behave alike. A module stands for all that it holds."""
-    reader = _Reader(deep=True)
+    reader = _Reader(deep=True, strict=True)
     for thing in things:
         reader.read(_contents(thing) if isinstance(thing, ModuleType) else thing)
     return reader.hash.hexdigest()
@@ -37,16 +41,23 @@ def live_hash(*things: object) -> str:
 
 def module_hash(name: str) -> str:
     """A quick hash of a loaded module's own definitions, to compare between two processes."""
-    reader = _Reader(deep=False)
+    reader = _Reader(deep=False, strict=False)
     reader.read(_contents(sys.modules[name]))
     return reader.hash.hexdigest()
 
 
 def functions_reached(*things: object) -> list[FunctionType]:
     """Every editable function that the things hold or can call by name."""
-    reader = _Reader(deep=True)
+    reader = _Reader(deep=True, strict=True)
     reader.read(things)
     return reader.functions
+
+
+def patches_reached(*things: object) -> list[str]:
+    """What the things may call in installed packages, and the user has replaced there."""
+    reader = _Reader(deep=True, strict=False)
+    reader.read(things)
+    return reader.patches
 
 
 def editable_modules() -> list[str]:
@@ -73,8 +84,11 @@ def is_editable(module: str) -> bool:
 
 
 class _Reader:
-    def __init__(self, deep: bool) -> None:
-        self.deep, self.hash = deep, hashlib.sha256()
+    """A `deep` one follows the names that functions use. A `strict` one may pass over nothing."""
+
+    def __init__(self, deep: bool, strict: bool) -> None:
+        self.deep, self.strict, self.hash = deep, strict, hashlib.sha256()
+        self.patches: list[str] = []
         self.functions: list[FunctionType] = []
         self._seen: dict[int, tuple[int, object]] = {}  # held, so that no id is used twice
 
@@ -102,7 +116,7 @@ class _Reader:
         if type(thing) is dict:
             return tuple(thing.items())
         if isinstance(thing, set | frozenset):
-            return tuple(sorted(map(live_hash, thing)))
+            return tuple(sorted(thing, key=repr))
         if isinstance(thing, ModuleType):
             return (thing.__name__,)  # its attributes are read where a function names them
         if isinstance(thing, type):
@@ -123,15 +137,16 @@ class _Reader:
             return _tensor(thing)
         if "__wrapped__" in getattr(thing, "__dict__", ()):  # a cached or compiled function
             return thing.__wrapped__, getattr(thing, "targetoptions", None)
-        if self.deep or isinstance(thing, partial) or is_editable(type(thing).__module__):
-            return self._instance(thing)
-        return ()
+        return self._instance(thing)
 
     def _class(self, kind: type) -> tuple[Any, ...]:
         if is_editable(kind.__module__):
             members = [(n, m) for n, m in vars(kind).items() if _is_behaviour(n, m)]
         else:
             members = [(n, m) for n, m in vars(kind).items() if _is_editable_code(m)]
+            self.patches += [
+                f"{kind.__name__}.{n}" for n, m in members if isinstance(m, FunctionType)
+            ]
         return _name(kind.__module__, kind.__qualname__), kind.__bases__, *members
 
     def _function(self, function: FunctionType) -> tuple[Any, ...]:
@@ -141,7 +156,7 @@ class _Reader:
             return _name(home, code.co_qualname), getattr(function, "__wrapped__", None), held
         self.functions.append(function)
         defaults = function.__defaults__, function.__kwdefaults__
-        named = tuple(_named_by(function)) if self.deep else ()
+        named = tuple(_named_by(function, self.patches)) if self.deep else ()
         return _code_hash(code, function.__doc__), defaults, _closure(function), named
 
     def _instance(self, thing: Any) -> tuple[Any, ...]:
@@ -150,7 +165,7 @@ class _Reader:
             reduce = copyreg.dispatch_table.get(type(thing))
             saved = reduce(thing) if reduce else thing.__reduce_ex__(4)
         except Exception as error:
-            if not self.deep:
+            if not self.strict:
                 return (type(thing),)
             raise UnreadableError(f"a {type(thing).__name__}") from error
         if isinstance(saved, str):  # a built-in function, by its name
@@ -158,7 +173,7 @@ class _Reader:
         return type(thing), *(tuple(s) if isinstance(s, Iterator) else s for s in saved)
 
 
-def _named_by(function: FunctionType) -> Iterator[tuple[str, Any]]:
+def _named_by(function: FunctionType, patches: list[str]) -> Iterator[tuple[str, Any]]:
     """The globals that a function reads, and what it can take from modules."""
     loaded, attributes, imports = _names(function.__code__)
     scope = function.__globals__
@@ -182,6 +197,9 @@ def _named_by(function: FunctionType) -> Iterator[tuple[str, Any]]:
                 if value is not None and not _is_bookkeeping(vars(module), name):
                     yield name, value
             elif _is_editable_code(value):  # put there by the user
+                patches.append(f"{module.__name__}.{name}")
+                yield name, value
+            elif isinstance(value, type) and any(map(_is_editable_function, vars(value).values())):
                 yield name, value
 
 
@@ -253,9 +271,7 @@ def _contents(module: ModuleType) -> tuple[tuple[str, Any], ...]:
 
 
 def _is_bookkeeping(scope: Mapping[str, Any], name: str) -> bool:
-    ours = scope.get("__name__", "").startswith("seesae.")
-    code = callable(scope[name]) or isinstance(scope[name], ModuleType)
-    return ours and name.startswith("_") and name.islower() and not code
+    return name in BOOKKEEPING and scope.get("__name__", "").startswith("seesae.")
 
 
 def _is_behaviour(name: str, member: Any) -> bool:
@@ -275,6 +291,10 @@ def _is_editable_code(thing: Any) -> bool:
             getattr(thing, "__wrapped__", None)
         )
     return isinstance(thing, partial) or (isinstance(thing, type) and is_editable(thing.__module__))
+
+
+def _is_editable_function(thing: Any) -> bool:
+    return isinstance(thing, FunctionType) and _is_editable_code(thing)
 
 
 def _is_editable_file(path: str | None) -> bool:

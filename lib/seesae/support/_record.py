@@ -75,8 +75,8 @@ def files_named_by(values: Iterable[object]) -> list[Path]:
     """The files that these values of parameters name, which are a run's inputs."""
     found = []
     for value in values:
-        if isinstance(value, list | tuple):
-            found += files_named_by(value)
+        if isinstance(value, list | tuple | dict):
+            found += files_named_by(value.values() if isinstance(value, dict) else value)
         elif isinstance(value, str | os.PathLike) and os.path.isfile(os.path.expanduser(value)):
             found.append(Path(value).expanduser().absolute())
     return found

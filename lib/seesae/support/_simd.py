@@ -13,7 +13,6 @@ from typing import Any
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
-from numba.extending import models, overload, register_model
 
 LANES = 16
 intrinsic: Any = extending.intrinsic  # its own type does not know that callers omit the context
@@ -25,8 +24,8 @@ class Vector(types.Type):
         super().__init__(f"Vector({dtype})")
 
 
-@register_model(Vector)
-class _VectorModel(models.PrimitiveModel):
+@extending.register_model(Vector)
+class _VectorModel(extending.models.PrimitiveModel):
     def __init__(self, manager: Any, vector: Vector) -> None:
         entry = manager.lookup(vector.dtype).get_value_type()
         super().__init__(manager, vector, ir.VectorType(entry, LANES))
@@ -99,7 +98,7 @@ def _define(operation: Callable[..., Any], instruction: str) -> None:
 
         return a(a, b), code
 
-    @overload(operation)
+    @extending.overload(operation)
     def implement(a: Any, b: Any) -> Any:
         def apply(a: Any, b: Any) -> Any:
             return lanewise(a, b)

@@ -34,7 +34,7 @@ class MLPSteps:
     ) -> None:
         self.layers, self.kernel = _layers(network), run_steps.current()
         self.x, self.y = x.detach().contiguous().numpy(), y.to(x.dtype).contiguous().numpy()
-        self.options = float(rate), optimiser is torch.optim.Adam, int(seed) % 2**63
+        self.options = float(rate), optimiser.__name__ == "Adam", int(seed) % 2**63
         sizes = np.array([x.shape[1], *(layer.linear.out_features for layer in self.layers)])
         strides = sizes + -sizes % LANES
         strides[strides % 128 == 0] += LANES  # or a column's entries would evict each other

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import Adam
+from torch.optim.sgd import SGD
 
 from seesae.bias._compiled.mlp_steps import MLPSteps
 from seesae.bias._compiled.transformer_steps import TransformerSteps
@@ -41,7 +43,7 @@ def objection(
 ) -> str | None:
     """Why the faster steps do not apply, as the end of a sentence. None if they do."""
     steps: Any = candidate(network)
-    if optimiser not in (torch.optim.SGD, torch.optim.Adam):
+    if optimiser not in (SGD, Adam):
         return "the optimiser was replaced"
     parameters = [p for _, p in network.named_parameters(remove_duplicate=False)]
     if len({p.data_ptr() for p in parameters}) < len(parameters):
@@ -62,7 +64,7 @@ def _other_gradients(
 ) -> str | None:
     """Without dropout, since the two draw their masks differently."""
     shares = torch.linspace(1, 2, y.shape[1], dtype=next(network.parameters()).dtype)
-    found = steps(network, x, y, torch.optim.SGD, 0, 0).trial_gradients(shares)
+    found = steps(network, x, y, SGD, 0, 0).trial_gradients(shares)
     if found.keys() != set(network.parameters()):
         return "it has extra parameters"
     with torch.enable_grad():

@@ -41,7 +41,7 @@ class TransformerSteps:
         self, network: Any, x: Tensor, y: Tensor, optimiser: Any, rate: float, seed: int
     ) -> None:
         self.network, self.x, self.y, self.rate = network, x.numpy(), y.numpy(), float(rate)
-        self.adam = adam_step.current() if optimiser is torch.optim.Adam else None
+        self.adam = adam_step.current() if optimiser.__name__ == "Adam" else None
         parameters, self.n_steps = list(network.parameters()), 0
         ends = np.cumsum([p.numel() for p in parameters])
         # The weights, their gradient, and Adam's two moments.

@@ -11,6 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
+from torch.optim.adam import Adam
+from torch.optim.adamw import AdamW
 
 from seesae.sae import losses, model, plain, settings
 from seesae.sae._compiled import top1
@@ -34,6 +36,7 @@ MIRRORED = {
     "l1_loss": "c9d95778",
     "reconstruction_loss": "9a4e2b75",
 }
+PENALTIES = {"softplus": torch.nn.functional.softplus, "relu": torch.relu, "exp": torch.exp}
 METHODS = ("encoder", "decoder", "encode", "decode", "forward")
 TOLERANCE = 1e-4  # of a gradient's length
 
@@ -85,6 +88,10 @@ def _other_parameters(sae: SAE) -> str | None:
 def _other_constants() -> str | None:
     if plain.FIRING_THRESHOLD != top1.FIRING_THRESHOLD or model.NORM_FLOOR != top1.NORM_FLOOR:
         return "FIRING_THRESHOLD or NORM_FLOOR was replaced"
+    if any(losses.GHOST_PENALTIES.get(name) is not f for name, f in PENALTIES.items()):
+        return "a ghost penalty was replaced"
+    if (torch.optim.Adam, torch.optim.AdamW) != (Adam, AdamW):
+        return "the optimiser was replaced"
     return None
 
 
