@@ -32,11 +32,11 @@ def mixtures(n_rows: int) -> Tensor:
     return torch.from_numpy(present * rng.uniform(0.5, 1.5, present.shape) @ directions).float()
 
 
-def ours(x: Tensor, **options: object) -> Coder:
+def ours(x: Tensor, trainer: str = "auto", **options: object) -> Coder:
     settings = Settings(
         LATENTS, K, n_samples=len(x), batch_size=BATCH, learning_rate=RATE, **options
     )
-    train(sae := SAE(INPUTS, settings), x)
+    train(sae := SAE(INPUTS, settings), x, trainer=trainer)
     return lambda rows: sae(rows)[0]
 
 
@@ -76,6 +76,7 @@ def main() -> None:
         ("dense torch loop", dense, 1),
         ("train, the same model", lambda x: ours(x, **like_dense), 1),
         ("train, the same model", lambda x: ours(x, **like_dense), 2),
+        ("plain loop, default norm and ghost loss", lambda x: ours(x, "plain"), 1),
         ("train, default norm and ghost loss", ours, 1),
         ("train, default norm and ghost loss", ours, 2),
     ]

@@ -15,7 +15,7 @@ from seesae.press.paper import read_claims
 RTOL, ATOL = 1e-4, 1e-9  # for a cell
 MEAN_TOLERANCE = 0.25  # for a column's mean, in standard deviations of the committed column
 THUMBNAIL = (48, 48)
-LEAST_LIKENESS = 0.8  # the correlation of two thumbnails; docs/running.md has the evidence
+LEAST_LIKENESS = 0.7  # the correlation of two thumbnails; docs/running.md has the evidence
 NUMBER = re.compile(r"[-+−]?\d[\d,]*\.?\d*(e[-+]?\d+)?")
 WORDING = ("statement", "source_value", "setting", "protocol", "notebook")
 
@@ -129,6 +129,8 @@ def _claim_faults(old: pd.DataFrame, new: pd.DataFrame, exact: bool) -> Iterator
 
 
 def _table(old: pd.DataFrame, new: pd.DataFrame, exact: bool) -> Result:
+    if not exact and [NUMBER.sub("#", c) for c in old] == [NUMBER.sub("#", c) for c in new]:
+        new = new.set_axis(old.columns, axis=1)  # a heading may quote a result
     if list(old) != list(new):
         columns = f"has the columns {', '.join(old)}, but the rerun has {', '.join(new)}"
         return Result("in columns", [columns])

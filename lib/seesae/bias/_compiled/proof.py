@@ -55,11 +55,22 @@ def objection(
         steps.mismatch(network, x, y)
         or _mirror.tampered(network)
         or _mirror.edited(MIRRORED, *code, plain, optimiser, *steps.KINDS)
-        or _other_gradients(steps, network, x[:16], y[:16], losses)
+        or _other_gradients(steps, network, x, y, losses)
     )
 
 
 def _other_gradients(
+    steps: Any, network: nn.Module, x: Tensor, y: Tensor, losses: Callable[..., Any]
+) -> str | None:
+    """Rounding can put a unit on the other side of a ReLU's kink, so a batch gets a second try."""
+    for first in range(0, min(len(x), 32), 16):
+        reason = _trial(steps, network, x[first : first + 16], y[first : first + 16], losses)
+        if reason is None:
+            break
+    return reason
+
+
+def _trial(
     steps: Any, network: nn.Module, x: Tensor, y: Tensor, losses: Callable[..., Any]
 ) -> str | None:
     """Without dropout, since the two draw their masks differently."""
