@@ -175,17 +175,26 @@ class Experiment:
             notes.append(f"With under {FEW_SEEDS} seeds, the interval is not to be trusted.")
         for label, other in (also or {}).items():
             value, *ends, n = claims.interval(other, statistic)
-            label += f" (n = {n})" if n != n_seeds else ""
+            if n != n_seeds:
+                label += f" (n = {n})"
             flipped = claims.verdict(ends[0], ends[1], above, below)
             differs = f", which the rule would call {flipped}" if flipped != verdict else ""
             notes.append(f"{label}: {claims.describe_interval(value, *ends)}{differs}.")
-        row = (
-            *(id, statement, source_value, measured, low, high, n_seeds),
-            *(self._setting("stale" if stale else setting, made_with), protocol),
-            *(claims.describe_rule(measure, above, below), verdict),
-            *(" ".join(filter(None, notes)), self.name),
-        )
-        self._claims[id] = dict(zip(claims.COLUMNS, row, strict=True))
+        self._claims[id] = {
+            "id": id,
+            "statement": statement,
+            "source_value": source_value,
+            "measured": measured,
+            "low": low,
+            "high": high,
+            "n_seeds": n_seeds,
+            "setting": self._setting("stale" if stale else setting, made_with),
+            "protocol": protocol,
+            "rule": claims.describe_rule(measure, above, below),
+            "verdict": verdict,
+            "note": " ".join(filter(None, notes)),
+            "notebook": self.name,
+        }
         with self._outputs.recording():
             write_table(self.folder / "claims.csv", pd.DataFrame(self._claims.values()))
             self._outputs.note(id, made_with if stale else None)

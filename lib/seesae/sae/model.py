@@ -17,7 +17,7 @@ class SAE(nn.Module):
 
     Both matrices are stored with a row for each feature, and are normalised inside the forward
     pass, so gradients go through the norms. Every method also works when the parameters and the
-    input have one more leading dimension, which is how `train_stacked` runs many models at once.
+    input have one more leading dimension, which is how `train_stacked` fills a GPU.
     """
 
     def __init__(self, n_inputs: int, settings: Settings, seed: int = 0) -> None:

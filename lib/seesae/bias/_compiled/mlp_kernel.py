@@ -2,8 +2,8 @@
 
 A layer is  h = gain × (x W + b),  where a unit's gain is 1 or the leaky slope, times its dropout
 mask. The same gain carries the gradient back. Matrices are stored (inputs, outputs), with the bias
-as one more row, in flat arrays. The three products of a layer are so small that BLAS would spend
-a third of its time copying them, so `_product` works on them where they lie.
+as one more row, in flat arrays. The three products of a layer are so small that BLAS loses
+time in copying them, so `_product` works on them where they lie.
 """
 
 from typing import Any, NamedTuple

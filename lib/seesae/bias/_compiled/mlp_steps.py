@@ -13,7 +13,6 @@ from seesae.bias._compiled.mlp_kernel import Net, run_steps
 from seesae.support._simd import LANES
 from seesae.support._vectors import zeros
 
-KINDS = (nn.Sequential, nn.Linear, nn.LeakyReLU, nn.ReLU, nn.Dropout, nn.Identity)
 
 
 @dataclass
@@ -26,7 +25,7 @@ class _Layer:
 class MLPSteps:
     """Called as the plain steps are. The network holds the weights between calls."""
 
-    KINDS = KINDS
+    KINDS = (nn.Sequential, nn.Linear, nn.LeakyReLU, nn.ReLU, nn.Dropout, nn.Identity)
     logits = None  # torch scores an MLP nearly as fast
 
     def __init__(
@@ -94,7 +93,7 @@ class MLPSteps:
 def _layers(network: nn.Module) -> list[_Layer]:
     layers: list[_Layer] = []
     for name, part in network.named_modules(remove_duplicate=False):
-        kind = next((kind for kind in type(part).__mro__ if kind in KINDS), None)
+        kind = next((kind for kind in type(part).__mro__ if kind in MLPSteps.KINDS), None)
         if isinstance(part, nn.Linear) and part.bias is not None:
             layers.append(_Layer(part))
         elif kind in (nn.ReLU, nn.LeakyReLU) and layers and layers[-1].slope == 1:

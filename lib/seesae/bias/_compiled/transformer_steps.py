@@ -33,9 +33,17 @@ def adam_step(state: Array, learning_rate: float, step: int) -> None:
 class TransformerSteps:
     """Called as the plain steps are. The network holds the weights between calls."""
 
-    KINDS: tuple[type, ...] = (nn.TransformerEncoderLayer, nn.TransformerDecoderLayer)
-    KINDS += (nn.MultiheadAttention,)
-    KINDS += (nn.Embedding, nn.Linear, nn.LayerNorm, nn.Dropout, nn.Identity, nn.Sequential)
+    KINDS = (
+        nn.TransformerEncoderLayer,
+        nn.TransformerDecoderLayer,
+        nn.MultiheadAttention,
+        nn.Embedding,
+        nn.Linear,
+        nn.LayerNorm,
+        nn.Dropout,
+        nn.Identity,
+        nn.Sequential,
+    )
 
     def __init__(
         self, network: Any, x: Tensor, y: Tensor, optimiser: Any, rate: float, seed: int
