@@ -5,6 +5,7 @@ from a representation to logits, such as `Run.readout` gives.
 """
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,20 @@ def flip_rates(readout: Readout, rep: Any, labels: Any, push: Any) -> np.ndarray
     steered = rep + np.outer(np.where(as_array(labels), -1, 1), as_array(push))
     before, after = (as_array(readout(r)) > 0 for r in (rep, steered))
     return (before != after).mean(axis=0)
+
+
+def flip_length(readout: Readout, rep: Any, labels: Any, push: Any, output: int) -> float:
+    """The length of a push along `push` that flips half the answers of one output.
+
+    It looks as far as four times `push`, and is infinite if that is not enough.
+    """
+    multiples, before = np.linspace(0, 4, 81), 0.0
+    for low, high in pairwise(multiples):
+        rate = flip_rates(readout, rep, labels, high * as_array(push))[output]
+        if rate >= 0.5:
+            return float(np.interp(0.5, [before, rate], [low, high]) * np.linalg.norm(push))
+        before = rate
+    return np.inf
 
 
 def principal_components(rep_fit: Any) -> PCA:

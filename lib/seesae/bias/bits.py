@@ -51,6 +51,11 @@ class Feature:
         return blocks, labels.astype(np.int64), chosen
 
 
+def parity(n_bits: int, copies: int = 1) -> Feature:
+    """Present where an odd number of its bits are set. One bit is easy, and each more is harder."""
+    return Feature(lambda *bits: sum(bits) % 2, n_bits, copies)
+
+
 EASY = Feature(lambda a: a, n_bits=1, copies=4)
 HARD = Feature(lambda a, b, c, d: a ^ b ^ c ^ d, n_bits=4)
 XOR = Feature(lambda a, b: a ^ b, n_bits=2)  # not linear, yet quick to learn
@@ -62,6 +67,7 @@ def bit_task(
     """Independent features, whose input blocks and output positions rotate with the seed.
 
     For each feature, the part "NAME.pattern" numbers the pattern of its bits (bit i counts 2**i).
+    "NAME.noise" does the same for the last four bits of its block, where it reads none of them.
     """
     if not features:
         raise ValueError("a task needs at least one feature")
@@ -71,6 +77,8 @@ def bit_task(
         for name, feature in features.items():
             drawn = map(torch.from_numpy, feature.draw(n, rng))
             blocks[name], labels[name], parts[f"{name}.pattern"] = drawn
+            if feature.n_bits * feature.copies <= BLOCK - 4:
+                parts[f"{name}.noise"] = blocks[name][:, -4:] @ torch.tensor([1, 2, 4, 8])
         x = torch.cat(list(rotated(blocks, seed).values()), dim=1).float()
         return Split(x, rotated(labels, seed // len(features)), parts)
 

@@ -19,6 +19,14 @@ def by_seed(
     return kept.groupby([rows[name] for name in ["seed", *columns]]).mean().unstack(columns)
 
 
+def lead(
+    runs: pd.DataFrame, by: str, value: str = "pooled", pair: Sequence[str] = ("easy", "hard")
+) -> pd.DataFrame:
+    """The first feature's `value` minus the second's, for each seed and each condition of `by`."""
+    table = by_seed(runs, ["feature", by], value)
+    return table[pair[0]] - table[pair[1]]
+
+
 def both_kinds(
     runs: pd.DataFrame,
     columns: str | Sequence[str],

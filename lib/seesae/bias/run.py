@@ -100,6 +100,11 @@ class Run:
             rows.append(row | {"accuracy": accuracy.get(name)} | shares)
         return pd.DataFrame(rows)
 
+    def compare(self, layer: str = LAYER, **options: Any) -> pd.DataFrame:
+        """`probe` at the end, with the pooled share at the start as the column `untrained`."""
+        untrained = self.probe(layer, 0, **options).get("pooled")
+        return self.probe(layer, **options).assign(untrained=untrained)
+
 
 def train_network(
     build: Callable[[Task], nn.Module],
@@ -131,7 +136,7 @@ def train_network(
 def _key(network: nn.Module, task: Task, settings: object) -> str | None:
     """None where no key can be trusted. What the network does on a few rows is a second check."""
     threads, real = torch.get_num_threads(), str(torch.get_default_dtype())
-    data = [(split.x, split.labels) for split in (task.train, task.fit)]
+    data = [(split.x, split.labels, split.weights) for split in (task.train, task.fit)]
     try:
         code = live_hash(training_module, network, settings, data, threads, real)
         trial = copy.deepcopy(network).train()

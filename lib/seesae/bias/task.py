@@ -1,10 +1,11 @@
 """What every task is: three splits of inputs, each with a label for each feature."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, TypeVar
 
 import numpy as np
+import torch
 from numpy.random import Generator
 from torch import Tensor
 
@@ -21,9 +22,30 @@ class Split:
     """Each feature's class (examples,), in the order of the network's outputs."""
     parts: dict[str, Tensor] = field(default_factory=dict)
     """Other properties of the input (examples,), which can be probed but are not trained."""
+    weights: Tensor | None = None
+    """How often training draws each example, against the others (examples,). None is evenly."""
 
     def __getitem__(self, name: str) -> Tensor:
         return (self.labels | self.parts)[name]
+
+    def subset(self, rows: Any) -> Self:
+        """Just these examples, given as row numbers or as a mask."""
+        rows = torch.as_tensor(rows)
+        if rows.ndim != 1 or rows.numel() == 0 or len(self.x[rows]) == 0:
+            raise ValueError("a subset needs a list of one or more rows")
+        labels = {name: values[rows] for name, values in self.labels.items()}
+        parts = {name: values[rows] for name, values in self.parts.items()}
+        weights = None if self.weights is None else self.weights[rows]
+        return replace(self, x=self.x[rows], labels=labels, parts=parts, weights=weights)
+
+    def weighted(self, weights: Any) -> Self:
+        """The same examples, which training draws in proportion to `weights`, with replacement."""
+        weights = torch.as_tensor(weights, dtype=torch.float64)
+        if weights.shape != (len(self.x),):
+            raise ValueError(f"{len(self.x)} examples need as many weights, not {weights.shape}")
+        if not (weights.isfinite().all() and weights.min() >= 0 and weights.max() > 0):
+            raise ValueError("weights must be finite and not negative, and not all zero")
+        return replace(self, weights=weights)
 
 
 @dataclass(frozen=True)

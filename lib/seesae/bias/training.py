@@ -5,7 +5,7 @@ features, classes) for many-valued ones.
 """
 
 import copy
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -25,6 +25,7 @@ OPTIMISERS = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam}
 DIVERGED = 1e4  # a held-out loss above this, or NaN, ends training: the network has not learned
 
 _Steps = Callable[[Iterable[Tensor], Tensor], None]  # takes batches, and each feature's share
+_Loss = Callable[[Tensor, Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,17 @@ class Training:
     """Train just these features. The other outputs get no gradient."""
     checkpoints: bool = False
     """Keep the weights of evaluations spaced about evenly on a log scale, for curves."""
+    checkpoint_ratio: float = 1.12
+    """A checkpoint's step is at least this many times that of the one before."""
+    max_steps: int | None = None
+    """In place of `max_epochs`, so that training sets of different sizes get equal steps."""
+    first_loss: float | None = None
+    """The loss at which the stage of `first` ends, if that is not `stop_loss`."""
+    loss_weights: Mapping[str, float] | None = None
+    """How much each named feature's loss counts. The others count 1. Stopping ignores them."""
+    loss: _Loss | None = None
+    """From logits and labels to the loss of each example and feature, in place of cross-entropy.
+    It trains by the plain loop. Evaluation and stopping still go by cross-entropy."""
 
     def __post_init__(self) -> None:
         check_choice("optimiser", self.optimiser, OPTIMISERS)
@@ -53,6 +65,13 @@ class Training:
         check_positive("stop_loss", self.stop_loss, or_zero=True)
         for name in ("batch_size", "max_epochs", "check_every"):
             check_count(name, getattr(self, name))
+        check_positive("checkpoint_ratio", self.checkpoint_ratio)
+        if self.max_steps is not None:
+            check_count("max_steps", self.max_steps)
+        if self.first_loss is not None:
+            check_positive("first_loss", self.first_loss, or_zero=True)
+        for name, weight in (self.loss_weights or {}).items():
+            check_positive(f"the loss weight of {name}", weight, or_zero=True)
 
 
 def fit(
@@ -63,7 +82,7 @@ def fit(
     history      for each evaluation and feature: stage, step, feature, loss, accuracy
     checkpoints  the weights by step, always with the first and the last
     """
-    for name in training.first + training.only:
+    for name in (*training.first, *training.only, *(training.loss_weights or ())):
         check_choice("feature", name, task.features)
     # glibc hands freed memory back to the system, and each step then faults it in again, until
     # a block this large has once been freed: see M_TRIM_THRESHOLD in mallopt(3).
@@ -78,22 +97,26 @@ def _fit(
     stages = [training.first] if training.first else []
     stages.append(training.only or tuple(task.features))
     x, y = task.train.x.to(device), _targets(task.train).to(device)
-    batches = _batches(len(x), training.batch_size, seed, device)
-    max_steps = training.max_epochs * -(-len(x) // training.batch_size)
+    batches = _batches(task.train, training.batch_size, seed, device)
+    max_steps = training.max_steps or training.max_epochs * -(-len(x) // training.batch_size)
+    weights = torch.tensor([(training.loss_weights or {}).get(name, 1) for name in task.features])
     take_steps = _choose_steps(network, x, y, training, seed)
 
     step, history = 0, []
     checkpoints: dict[int, dict[str, Tensor]] = {}
     for stage, names in enumerate(stages):
         trained = torch.tensor([name in names for name in task.features])
-        shares, last_step = (trained / trained.sum()).to(device), step + max_steps
+        shares, last_step = (weights * trained / trained.sum()).to(device), step + max_steps
+        enough = training.stop_loss
+        if stage < len(stages) - 1 and training.first_loss is not None:
+            enough = training.first_loss
         while True:
             loss, accuracy = evaluate(network, task.fit, getattr(take_steps, "logits", None))
             for row in zip(task.features, loss.tolist(), accuracy.tolist(), strict=True):
                 history.append((stage, step, *row))
-            done = step == last_step or not training.stop_loss < loss[trained].mean() < DIVERGED
-            due = training.checkpoints and step >= 1.12 * max(checkpoints, default=0)
-            if step == 0 or done or due:
+            done = step == last_step or not enough < loss[trained].mean() < DIVERGED
+            due = step >= training.checkpoint_ratio * max(checkpoints, default=0)
+            if step == 0 or done or (training.checkpoints and due):
                 checkpoints[step] = {k: _copied(v) for k, v in network.state_dict().items()}
             if done:
                 break
@@ -103,14 +126,16 @@ def _fit(
     return {"history": history, "checkpoints": checkpoints}
 
 
-def _plain_steps(network: nn.Module, x: Tensor, y: Tensor, kind: Any, rate: float) -> _Steps:
+def _plain_steps(
+    network: nn.Module, x: Tensor, y: Tensor, kind: Any, rate: float, loss: _Loss | None = None
+) -> _Steps:
     optimiser = kind(network.parameters(), rate, fused=True)
 
     def take_steps(batches: Iterable[Tensor], shares: Tensor) -> None:
         network.train()
         for rows in batches:
             optimiser.zero_grad()
-            losses = _losses(network(x[rows]), y[rows]).mean(0)
+            losses = (loss or _losses)(network(x[rows]), y[rows]).mean(0)
             (losses @ shares.to(losses.dtype)).backward()
             optimiser.step()
 
@@ -120,12 +145,12 @@ def _plain_steps(network: nn.Module, x: Tensor, y: Tensor, kind: Any, rate: floa
 def _choose_steps(network: nn.Module, x: Tensor, y: Tensor, how: Training, seed: int) -> _Steps:
     """On the CPU, an MLP or a transformer takes faster steps, where they provably do the same."""
     kind, faster = OPTIMISERS[how.optimiser], proof.candidate(network)
-    if x.device.type == "cpu" and faster:
+    if x.device.type == "cpu" and faster and how.loss is None:
         reason = proof.objection(network, x, y, kind, _plain_steps, _losses)
         if reason is None:
             return faster(network, x, y, kind, how.learning_rate, seed)
         say_once(f"Training the network with the plain loop, which is slower, because {reason}.")
-    return _plain_steps(network, x, y, kind, how.learning_rate)
+    return _plain_steps(network, x, y, kind, how.learning_rate, how.loss)
 
 
 def _copied(value: Any) -> Any:
@@ -153,6 +178,14 @@ def evaluate(
     return _losses(logits, y).mean(0), torch.stack(accuracy)
 
 
+@torch.no_grad()
+def example_losses(network: nn.Module, split: Split) -> Tensor:
+    """The cross-entropy of each example and feature: (examples, features)."""
+    device = next(network.eval().parameters()).device
+    logits = torch.cat([network(x.to(device)) for x in split.x.split(256)]).cpu()
+    return _losses(logits, _targets(split))
+
+
 def predictions(logits: Tensor) -> Tensor:
     """The class that the logits choose: (examples, features)."""
     return (logits > 0).long() if logits.ndim == 2 else logits.argmax(-1)
@@ -168,7 +201,11 @@ def _targets(split: Split) -> Tensor:
     return torch.stack(list(split.labels.values()), dim=1)
 
 
-def _batches(n: int, size: int, seed: int, device: torch.device) -> Iterator[Tensor]:
-    generator = torch.Generator().manual_seed(seed)
+def _batches(split: Split, size: int, seed: int, device: torch.device) -> Iterator[Tensor]:
+    generator, n = torch.Generator().manual_seed(seed), len(split.x)
     while True:
-        yield from torch.randperm(n, generator=generator).to(device).split(size)
+        if split.weights is None:
+            epoch = torch.randperm(n, generator=generator)
+        else:
+            epoch = torch.multinomial(split.weights, n, replacement=True, generator=generator)
+        yield from epoch.to(device).split(size)

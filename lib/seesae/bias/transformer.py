@@ -17,10 +17,16 @@ class Transformer(nn.Module):
 
     "representation" is the encoder's output at every position. Without `input_residual`, the
     first attention has no skip connection, so the input reaches the output only through it.
+    Without `position_table`, the decoder's positions share one vector, so it must count its steps.
     """
 
     def __init__(
-        self, task: Task, width: int = 48, depth: int = 2, input_residual: bool = True
+        self,
+        task: Task,
+        width: int = 48,
+        depth: int = 2,
+        input_residual: bool = True,
+        position_table: bool = True,
     ) -> None:
         super().__init__()
         check_count("depth", depth)
@@ -31,7 +37,8 @@ class Transformer(nn.Module):
         self.n_letters = task.train.x.shape[1] - n_answers
         self.letters = nn.Embedding(len(ALPHABET), width)
         self.answers = nn.Embedding(START + 1, width)
-        self.positions = nn.Parameter(torch.randn(self.n_letters + n_answers, width))
+        n_places = self.n_letters + (n_answers if position_table else 1)
+        self.positions = nn.Parameter(torch.randn(n_places, width))
 
         size: dict[str, Any] = {"d_model": width, "nhead": HEADS, "dim_feedforward": 2 * width}
         size |= {"dropout": 0.0, "batch_first": True}

@@ -14,7 +14,7 @@ from seesae.clustering.count import DIP, PROMINENCE
 from seesae.clustering.estimator import SAEClustering
 from seesae.points.plots import plot_feature
 from seesae.support.checks import as_matrix
-from seesae.support.style import BLUE, ORANGE, log_axis, reference_line, shared_legend
+from seesae.support.style import BLUE, ORANGE, log_axis, panels, reference_line, shared_legend
 
 
 def to_plane(model: SAEClustering, X: Any) -> pd.DataFrame:
@@ -59,19 +59,24 @@ def plot_evidence(model: SAEClustering) -> tuple[Figure, pd.DataFrame]:
     table = pd.DataFrame({name: pd.Series(values) for name, values in vars(evidence).items()})
     table = table.set_axis(table.index + 2).rename_axis("clusters")
     drawn = table.loc[: max(2 * evidence.by_peaks, 2 * evidence.by_jump, 10)]
-    figure, (peaks, dips, jumps) = plt.subplots(1, 3, figsize=(9.5, 3.4), sharex=True)
+    titles = [
+        f"1. A mixture of blobs has {evidence.by_peaks} prominent peaks",
+        f"2. The points {'do' if evidence.trusts_peaks else 'do not'} thin out between them",
+        f"3. The neighbour graph comes apart most clearly into {evidence.by_jump}",
+    ]
+    figure, (peaks, dips, jumps) = panels(titles, 1.7, columns=1, sharex=True)
     peaks.plot(drawn.prominences.clip(lower=0.1), "o-", color=BLUE)
     reference_line(peaks, "threshold", y=PROMINENCE)
     log_axis(peaks, "y")
-    peaks.set(title=f"Prominent peaks: {evidence.by_peaks}", ylabel="prominence of the last peak")
+    peaks.set(ylabel="prominence of\nthe last peak")
     dips.plot(drawn.dips, "o", color=BLUE)
     reference_line(dips, "threshold", y=DIP)
-    dips.set(title="Do the points thin out between them?", ylabel="dip (standard errors)")
+    dips.set(ylabel="dip before it\n(standard errors)")
     jumps.plot(drawn.jumps, "o-", color=BLUE)
-    jumps.set(title=f"Largest jump in the graph: {evidence.by_jump}", ylabel="ratio of rates")
+    jumps.set(xlabel="number of clusters", ylabel="jump in the rate\nof mixing (ratio)")
     for ax in (peaks, dips, jumps):
         ax.axvline(evidence.count, color=ORANGE, label="the chosen count", zorder=0)
-        ax.set(xlabel="clusters", xlim=(0.5, drawn.index.to_numpy().max(initial=2) + 0.5))
+        ax.set(xlim=(0.5, drawn.index.to_numpy().max(initial=2) + 0.5))
         ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     shared_legend(figure)
     judge = "the peaks" if evidence.trusts_peaks else "the graph"

@@ -17,6 +17,9 @@ from matplotlib.figure import Figure
 from seesae.lab import claims, markdown
 from seesae.lab._history import history_of
 from seesae.lab._inputs import SHARED, RunningParameters
+from seesae.lab._intervals import FEW_SEEDS as FEW_SEEDS
+from seesae.lab._intervals import Estimate
+from seesae.lab._judging import RULES, Rule, why_undecided
 from seesae.lab._outputs import Outputs
 from seesae.lab._quick import quick_size
 from seesae.lab.sweep import _sweep, use_one_thread
@@ -27,7 +30,6 @@ from seesae.support.style import use_style
 
 T = TypeVar("T")
 QUICK_SEEDS = 2
-FEW_SEEDS = 5
 
 
 class Experiment:
@@ -47,6 +49,7 @@ class Experiment:
         self._history = history_of(namespace, self._parameters.values)
         self._last_sweep: dict[str, Any] = {}
         self._claims: dict[str, dict[str, Any]] = {}
+        self._rules: dict[str, dict[str, Any]] = {}
         self._assigned: dict[str, Any] = {}
         if in_live_notebook():
             warnings.showwarning = _show_warning
@@ -55,7 +58,7 @@ class Experiment:
         use_style()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_history": None, "_claims": {}, "_last_sweep": {}}
+        return vars(self) | {"_history": None, "_claims": {}, "_rules": {}, "_last_sweep": {}}
 
     @property
     def quick(self) -> bool:
@@ -155,50 +158,82 @@ class Experiment:
         protocol: str = "source",
         note: str = "",
         also: Mapping[str, Any] | None = None,
+        control: Mapping[str, Any] | str = "",
+        origin: str = "",
+        quote: str = "",
     ) -> None:
         """Decide a claim, show the verdict, and record its row in claims.csv.
 
         `values` has a row for each seed; subtract two conditions first to pair them. The rule is
         that their `statistic`, which `measure` describes, lies `above` and `below` the given ends.
-        With neither end the source asked a question, and the verdict is "measured". `also` holds
-        the same values under other settings or measures, by name: the note reports each. The
-        parameters that are not at their defaults are listed after `setting`.
+        With neither end the source asked a question, and the verdict is "measured". `quote` has
+        the source's words that the rule rests on, and `origin` says whose statement it is.
+
+        `control` and `also` hold more such values, by name. A control shows that the rule could
+        have failed, and may be a sentence instead. `also` has other settings or measures, for the
+        note. The parameters that are not at their defaults are listed after `setting`.
         """
         made_with, stale = self._made_with(values)
         check_choice("protocol", protocol, ("source", "ours"))
-        measured, low, high, n_seeds = claims.interval(values, statistic)
-        verdict = claims.verdict(low, high, above, below)
+        if origin:
+            check_choice("origin", origin, claims.ORIGINS)
+        rule = Rule(statistic, above, below, self._was_quick(made_with))
+        estimate = Estimate(values, statistic)
+        low, high, verdict = rule.apply(estimate)
+        record = {"id": id} | rule.record(estimate)
         notes = [stale, note]
-        if n_seeds < len(self.seeds) and not stale:
-            notes.append(f"{len(self.seeds) - n_seeds} of {len(self.seeds)} seeds do not count.")
-        if n_seeds < FEW_SEEDS and not self.quick:
-            notes.append(f"With under {FEW_SEEDS} seeds, the interval is not to be trusted.")
-        for label, other in (also or {}).items():
-            value, *ends, n = claims.interval(other, statistic)
-            if n != n_seeds:
-                label += f" (n = {n})"
-            flipped = claims.verdict(ends[0], ends[1], above, below)
-            differs = f", which the rule would call {flipped}" if flipped != verdict else ""
-            notes.append(f"{label}: {claims.describe_interval(value, *ends)}{differs}.")
+        if estimate.n < (n_run := self._n_run(values)) and not stale:
+            notes.append(f"{n_run - estimate.n} of {n_run} seeds do not count.")
+        if verdict == "inconclusive":
+            notes.append(why_undecided(record["seeds_needed"]))
+        notes += rule.others(also or {}, estimate)
+        self._rules[id] = record
         self._claims[id] = {
             "id": id,
             "statement": statement,
             "source_value": source_value,
-            "measured": measured,
+            "measured": estimate.value,
             "low": low,
             "high": high,
-            "n_seeds": n_seeds,
+            "n_seeds": estimate.n,
             "setting": self._setting("stale" if stale else setting, made_with),
             "protocol": protocol,
-            "rule": claims.describe_rule(measure, above, below),
+            "rule": claims.describe_rule(measure, above, below) + (quote and f" (“{quote}”)"),
             "verdict": verdict,
             "note": " ".join(filter(None, notes)),
             "notebook": self.name,
+            "control": rule.controls(control, estimate),
+            "origin": origin,
         }
         with self._outputs.recording():
             write_table(self.folder / "claims.csv", pd.DataFrame(self._claims.values()))
+            write_table(self.folder / RULES, pd.DataFrame(self._rules.values()))
             self._outputs.note(id, made_with if stale else None)
         display(Markdown(markdown.claim(self._claims[id])))
+
+    def judge(
+        self,
+        values: Any,
+        *,
+        above: float | None = None,
+        below: float | None = None,
+        statistic: claims.Statistic = "mean",
+    ) -> str:
+        """What another rule would say, as words for a note: "0.3 [0.2, 0.4], reproduced"."""
+        rule, estimate = Rule(statistic, above, below, self.quick), Estimate(values, statistic)
+        low, high, verdict = rule.apply(estimate)
+        text = claims.describe_interval(estimate.value, low, high)
+        return text if rule.is_question else f"{text}, {verdict}"
+
+    def _n_run(self, values: Any) -> int:
+        """A claim may be given just the first few seeds, if it needs no more."""
+        if isinstance(values, pd.Series | pd.DataFrame) and values.index.name == "seed":
+            first = list(self.seeds[: len(values)])
+            return len(first) if list(values.index) == first else len(self.seeds)
+        return len(self.seeds)
+
+    def _was_quick(self, made_with: Mapping[str, Any]) -> bool:
+        return bool(self._assigned.get("quick", made_with.get("quick")))
 
     def _made_with(self, result: Any) -> tuple[dict[str, Any], str]:
         """The parameters behind a result, and a sentence if they are not the present ones."""
@@ -224,7 +259,7 @@ class Experiment:
         differing = self._parameters.differing(made_with)
         listed = ", ".join(f"{k} = {value!r}" for k, value in differing.items() if k != "quick")
         parts = [listed] if words == "defaults" and listed else [words, listed]
-        if self._assigned.get("quick", made_with.get("quick")):
+        if self._was_quick(made_with):
             parts.append("quick size")
         return "; ".join(filter(None, parts))
 

@@ -28,11 +28,13 @@ def claim(row: Mapping[str, Any]) -> str:
     """One row of claims.csv, as a quotation."""
     value = describe_interval(row["measured"], row["low"], row["high"])
     seeds = "seed" if row["n_seeds"] == 1 else "seeds"
+    origin = f"; origin: {row['origin']}" if row.get("origin") else ""
     facts = {
         "Rule": row["rule"],
         "Measured": f"{value} over {row['n_seeds']} {seeds}",
+        "Control": row.get("control"),
         "Source": row["source_value"],
-        "Setting": f"{row['setting']} (protocol: {row['protocol']})",
+        "Setting": f"{row['setting']} (protocol: {row['protocol']}{origin})",
         "Note": row["note"],
     }
     head = f"> **{row['verdict'].capitalize()}** · `{row['id']}` · {escape(row['statement'])}\n>"

@@ -1,1 +1,6 @@
 """The post: its datasets, the anchor embedding, labels and pictures."""
+
+from seesae.points.datasets import CUT_OFF, draw
+from seesae.points.embedding import embed
+
+__all__ = ["CUT_OFF", "draw", "embed"]

@@ -11,6 +11,7 @@ from scipy.spatial.distance import pdist
 from seesae.support.checks import check_choice, check_count
 
 DATASETS = ("basic_blobs", "blob_grid", "random_blobs", "lollipops")
+CUT_OFF = 0.1  # the entropy under which the post calls a clustering of them correct
 
 Shape = Callable[[Generator, int], np.ndarray]  # draws n points of one class: (n, 2)
 
@@ -40,6 +41,40 @@ class Mixture:
             counts[0] += n - counts.sum()
         points = [shape(rng, count) for shape, count in zip(self.shapes, counts, strict=True)]
         return np.concatenate(points), np.repeat(np.arange(self.n_classes), counts)
+
+
+@dataclass(frozen=True)
+class Sample:
+    points: np.ndarray
+    """(n, 2)"""
+    classes: np.ndarray
+    """(n,)"""
+    n_classes: int
+    """Of the dataset. A small sample may lack some."""
+
+
+def draw(
+    dataset: str,
+    seed: int,
+    n_anchors: int = 100,
+    n_train: int = 1000,
+    n_test: int = 1000,
+    fair: bool = False,
+) -> tuple[Sample, Sample, Sample]:
+    """The anchors, the training points and the test points, at the post's sizes.
+
+    Each has its own random stream, so changing the size of one leaves the others as they were.
+    `fair` draws the training points' classes at random.
+    """
+    for name, count in {"n_anchors": n_anchors, "n_train": n_train, "n_test": n_test}.items():
+        check_count(name, count, most=100_000_000)
+    mixture = make_mixture(dataset, seed)
+    anchor_rng, train_rng, test_rng = np.random.default_rng([seed, 3]).spawn(3)
+    return (
+        Sample(*mixture.sample(n_anchors, anchor_rng), mixture.n_classes),
+        Sample(*mixture.sample(n_train, train_rng, fair), mixture.n_classes),
+        Sample(*mixture.sample(n_test, test_rng), mixture.n_classes),
+    )
 
 
 def make_mixture(dataset: str, seed: int) -> Mixture:

@@ -12,9 +12,9 @@ from matplotlib.figure import Figure
 from scipy.optimize import linear_sum_assignment
 from sklearn.metrics.cluster import contingency_matrix
 
-from seesae.points.trial import CUT_OFF
+from seesae.points.datasets import CUT_OFF
 from seesae.support.checks import as_array, as_matrix, check_choice
-from seesae.support.style import BLACK, BLUE, GREEN, ORANGE, PINK, RED, SKY, reference_line
+from seesae.support.style import BLACK, BLUE, GREEN, ORANGE, PINK, RED, SKY, panels, reference_line
 
 TITLES = {
     "basic_blobs": "Basic Blobs",
@@ -36,16 +36,13 @@ FAINT = "#D0D0D0"
 
 
 def dataset_panels(
-    datasets: Sequence[str], height: float = 3.0, **options: Any
+    datasets: Sequence[str], height: float = 2.2, **options: Any
 ) -> tuple[Figure, dict[str, Axes]]:
-    """A figure with a titled panel for each dataset, in one row. `options` go to `subplots`."""
+    """`style.panels`, with a panel for each dataset, by name."""
     for dataset in datasets:
         check_choice("dataset", dataset, TITLES)
-    width = max(2.6 * len(datasets), 6.5)
-    figure, axes = plt.subplots(1, len(datasets), figsize=(width, height), squeeze=False, **options)
-    for dataset, ax in zip(datasets, axes[0], strict=True):
-        ax.set_title(TITLES[dataset])
-    return figure, dict(zip(datasets, axes[0], strict=True))
+    figure, axes = panels([TITLES[dataset] for dataset in datasets], height, **options)
+    return figure, dict(zip(datasets, axes, strict=True))
 
 
 def entropy_axis(ax: Axes, wide: bool = False) -> Axes:

@@ -9,14 +9,12 @@ import pandas as pd
 import torch
 
 from seesae.metrics import cluster_entropy
-from seesae.points.datasets import make_mixture
+from seesae.points.datasets import CUT_OFF as CUT_OFF
+from seesae.points.datasets import draw
 from seesae.points.embedding import embed
 from seesae.points.labels import activations, assign_labels
 from seesae.sae import SAE, Settings, train
 from seesae.sae.losses import reconstruction_loss
-from seesae.support.checks import check_count
-
-CUT_OFF = 0.1  # the entropy under which the post calls a clustering correct
 
 
 @dataclass
@@ -75,20 +73,16 @@ def prepare_trial(
     """The data and an untrained SAE, at the post's defaults. `settings` go to `Settings`.
 
     `sigma` defaults to 2 / classes, and `n_features` to the number of classes. `fair` draws the
-    training points' classes at random. Anchors, training and test points have their own random
-    streams, so changing the size of one leaves the others as they were.
+    training points' classes at random.
     """
-    for name, count in {"n_anchors": n_anchors, "n_train": n_train, "n_test": n_test}.items():
-        check_count(name, count, most=100_000_000)
-    mixture = make_mixture(dataset, seed)
-    anchor_rng, train_rng, test_rng = np.random.default_rng([seed, 3]).spawn(3)
-    n_features = mixture.n_classes if n_features is None else n_features
+    anchors, training, test = draw(dataset, seed, n_anchors, n_train, n_test, fair)
+    n_features = test.n_classes if n_features is None else n_features
     return Trial(
         SAE(n_anchors, Settings(n_features, **settings), seed),
-        2 / mixture.n_classes if sigma is None else sigma,
-        *mixture.sample(n_anchors, anchor_rng),
-        *mixture.sample(n_train, train_rng, fair),
-        *mixture.sample(n_test, test_rng),
+        2 / test.n_classes if sigma is None else sigma,
+        *(anchors.points, anchors.classes),
+        *(training.points, training.classes),
+        *(test.points, test.classes),
     )
 
 

@@ -17,7 +17,7 @@ MEAN_TOLERANCE = 0.25  # for a column's mean, in standard deviations of the comm
 THUMBNAIL = (48, 48)
 LEAST_LIKENESS = 0.7  # the correlation of two thumbnails; docs/running.md has the evidence
 NUMBER = re.compile(r"[-+−]?\d[\d,]*\.?\d*(e[-+]?\d+)?")
-WORDING = ("statement", "source_value", "setting", "protocol", "notebook")
+WORDING = ("statement", "source_value", "setting", "protocol", "notebook", "origin")
 
 
 @dataclass
@@ -75,7 +75,7 @@ def _without_results(page: str) -> str:
             in_code = line.endswith("python")
         if in_code:
             lines.append(line)
-        elif not line.startswith(("|", "> - Note: ")):
+        elif not line.startswith(("|", "> - Note: ", "> - Control: ")):
             lines.append(NUMBER.sub("#", line))
     return "\n".join(lines)
 
@@ -105,7 +105,7 @@ def _claims(old: pd.DataFrame, new: pd.DataFrame, exact: bool) -> Result:
     if exact:
         return Result("cell by cell", faults)
     how = "in wording and verdicts, and in values to the width of their intervals"
-    return Result(how, faults, "the notes, and how many seeds counted")
+    return Result(how, faults, "the notes, the controls, and how many seeds counted")
 
 
 def _claim_faults(old: pd.DataFrame, new: pd.DataFrame, exact: bool) -> Iterator[str]:
@@ -115,7 +115,7 @@ def _claim_faults(old: pd.DataFrame, new: pd.DataFrame, exact: bool) -> Iterator
     for a, b in zip(old.itertuples(), new.itertuples(), strict=True):
         if (a.verdict, a.rule) != (b.verdict, b.rule):
             yield f"{a.id} was {a.verdict} ({a.rule}), and is now {b.verdict} ({b.rule})"
-        for column in (*WORDING, "note", "n_seeds") if exact else WORDING:
+        for column in (*WORDING, "note", "control", "n_seeds") if exact else WORDING:
             before, after = getattr(a, column), getattr(b, column)
             if column == "setting" and not exact:  # it may quote a value that the run chose
                 before, after = NUMBER.sub("#", before), NUMBER.sub("#", after)

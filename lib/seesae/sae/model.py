@@ -1,5 +1,7 @@
 """The autoencoder."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -18,6 +20,8 @@ class SAE(nn.Module):
     Both matrices are stored with a row for each feature, and are normalised inside the forward
     pass, so gradients go through the norms. Every method also works when the parameters and the
     input have one more leading dimension, which is how `train_stacked` fills a GPU.
+
+    For another design, subclass it, and replace `activate`, `extra_loss` or any other method.
     """
 
     def __init__(self, n_inputs: int, settings: Settings, seed: int = 0) -> None:
@@ -46,19 +50,33 @@ class SAE(nn.Module):
         """W_dec as the forward pass uses it, with rows of length 1: (features, inputs)."""
         return normalize(self.W_dec, dim=-1, eps=NORM_FLOOR)
 
-    def encode(self, x: Tensor) -> Tensor:
-        """(batch, inputs) -> (batch, features)"""
-        f = torch.relu((x - self.b_dec.unsqueeze(-2)) @ self.encoder.mT + self.b_enc.unsqueeze(-2))
+    def preactivate(self, x: Any) -> Tensor:
+        """W_enc (x - b_dec) + b_enc: (batch, inputs) -> (batch, features)"""
+        if not isinstance(x, Tensor):
+            x = torch.tensor(np.ascontiguousarray(x)).to(self.b_dec)
+        return (x - self.b_dec.unsqueeze(-2)) @ self.encoder.mT + self.b_enc.unsqueeze(-2)
+
+    def activate(self, z: Tensor) -> Tensor:
+        """top_k(relu(z)): (batch, features) -> the same shape"""
+        f = torch.relu(z)
         if self.settings.k is None:
             return f
         values, winners = f.topk(self.settings.k, dim=-1)
         return torch.zeros_like(f).scatter(-1, winners, values)
 
+    def encode(self, x: Any) -> Tensor:
+        """(batch, inputs) -> (batch, features). `x` is a tensor or an array."""
+        return self.activate(self.preactivate(x))
+
     def decode(self, f: Tensor) -> Tensor:
         """(batch, features) -> (batch, inputs)"""
         return f @ self.decoder + self.b_dec.unsqueeze(-2)
 
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Any) -> tuple[Tensor, Tensor]:
         """The reconstruction (batch, inputs) and the activations (batch, features)."""
         f = self.encode(x)
         return self.decode(f), f
+
+    def extra_loss(self, x: Tensor, f: Tensor) -> Tensor | float:
+        """What training adds to the reconstruction loss, beside the terms that settings name."""
+        return 0.0

@@ -52,7 +52,7 @@ def train_plain(
 
 def _penalties(sae: SAE, batch: Tensor, x_hat: Tensor, f: Tensor, dead: Tensor) -> Tensor | float:
     settings = sae.settings
-    total: Tensor | float = 0.0
+    total = sae.extra_loss(batch, f)
     if settings.l1:
         decoder = sae.W_dec if settings.l1_on_raw else sae.decoder
         total = total + settings.l1 * losses.l1_loss(f, decoder)

@@ -1,15 +1,22 @@
 """One look for every figure."""
 
+import math
+from collections.abc import Iterable
 from typing import Any
 
 import matplotlib as mpl
+import matplotlib.pyplot as plt
+import numpy as np
 import seaborn as sns
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 # Okabe and Ito's palette, which is safe for the common kinds of colour blindness.
 BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"
 PINK, SKY, GREY, BLACK = "#CC79A7", "#56B4E9", "#8C8C8C", "#222222"
 PALETTE = [BLUE, ORANGE, GREEN, PINK, SKY, RED, GREY, BLACK]
+PAGE_WIDTH = 7.2  # inches
+_FEW_DOTS = 12  # more than this would hide each other in a line
 
 
 def use_style() -> None:
@@ -30,6 +37,33 @@ def use_style() -> None:
             "text.parse_math": False,  # a column named "cost $ a_b $" is drawn as typed
         }
     )
+
+
+def panels(
+    titles: Iterable[str] = ("",), height: float = 3.0, columns: int | None = None, **options: Any
+) -> tuple[Figure, list[Axes]]:
+    """A figure as wide as a page, with a panel for each title, in rows of about this `height`.
+
+    Four panels make two rows, and other counts rows of three. `options` go to `subplots`.
+    """
+    titles = list(titles)
+    columns = columns or (2 if len(titles) == 4 else min(len(titles), 3))
+    rows = math.ceil(len(titles) / columns)
+    size = (PAGE_WIDTH, height * rows + 0.6)
+    figure, grid = plt.subplots(rows, columns, figsize=size, squeeze=False, **options)
+    for ax, title in zip(grid.flat, titles, strict=False):
+        ax.set_title(title)
+    for ax in grid.flat[len(titles) :]:
+        ax.remove()
+    return figure, list(grid.flat[: len(titles)])
+
+
+def finish(figure: Figure, title: str, ncols: int = 4) -> Figure:
+    """Give it a title, and one legend if anything is labelled."""
+    if not figure.legends and any(ax.get_legend_handles_labels()[0] for ax in figure.axes):
+        shared_legend(figure, ncols)
+    figure.suptitle(title, fontsize=11)
+    return figure
 
 
 def reference_line(ax: Axes, label: str, *, x: float | None = None, y: float = 0) -> None:
@@ -80,9 +114,21 @@ def plot_seeds(
     if hue is None:
         shared.setdefault("color", BLUE)
     # seaborn's jitter draws from NumPy's global generator, which would change every file.
-    sns.stripplot(data, jitter=False, dodge=hue not in (None, x), size=4, alpha=0.55, **shared)
+    first, dodge = len(ax.collections), hue not in (None, x, y)
+    sns.stripplot(data, jitter=False, dodge=dodge, size=4, alpha=0.55, **shared)
+    for dots in ax.collections[first:]:
+        _spread(dots, 0.5 / (data[hue].nunique() if dodge else 1))
     sns.barplot(data, estimator=estimator, errorbar=None, alpha=0.25, **shared | {"legend": False})
     return ax
+
+
+def _spread(dots: Any, width: float) -> None:
+    """Across their category, evenly and the same way each time."""
+    places = np.array(dots.get_offsets())
+    if len(places) > _FEW_DOTS:
+        across = 0 if dots.axes.xaxis.have_units() else 1
+        places[:, across] += width * (np.arange(len(places)) * 0.618 % 1 - 0.5)
+        dots.set(offsets=places, sizes=[7])
 
 
 def plot_curve(

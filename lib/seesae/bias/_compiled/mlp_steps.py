@@ -14,7 +14,6 @@ from seesae.support._simd import LANES
 from seesae.support._vectors import zeros
 
 
-
 @dataclass
 class _Layer:
     linear: nn.Linear

@@ -21,7 +21,7 @@ from seesae.support import _mirror
 # After changing one of these functions, change the faster steps to match, and then its hash.
 # tests/bias/test_fast.py prints the present ones.
 MIRRORED = {
-    "_plain_steps": "36369f36",
+    "_plain_steps": "85bfc715",
     "_losses": "56b115b0",
     "Transformer.forward": "beac674d",
     "_LayerWithoutSkip.forward": "687b114c",

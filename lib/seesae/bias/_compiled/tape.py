@@ -51,7 +51,8 @@ class Tape:
 
         def back() -> None:
             self.grads[table][:] = one_hot @ _flat(out.grad).T
-            self.grads[positions][places] = out.grad.sum(2).T
+            by_token, rows = out.grad.sum(2).T, self.grads[positions][places]
+            rows[:] = by_token if len(rows) > 1 else by_token.sum(0)  # one row may serve all
 
         self.record.append(back)
         return out

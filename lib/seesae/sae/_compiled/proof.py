@@ -26,18 +26,21 @@ from seesae.support._vectors import BETA1
 MIRRORED = {
     "SAE.encoder": "1c0297bb",
     "SAE.decoder": "b17422d2",
-    "SAE.encode": "f7f3f002",
+    "SAE.preactivate": "8f8aaf01",
+    "SAE.activate": "3fab462e",
+    "SAE.extra_loss": "5b9ffcd3",
+    "SAE.encode": "82b8e6a3",
     "SAE.decode": "6b9023ee",
-    "SAE.forward": "d79a36b5",
+    "SAE.forward": "5bd2e8f6",
     "train_plain": "5fd3c242",
-    "_penalties": "7cac94db",
+    "_penalties": "07544f90",
     "ghost_loss": "8feb1f01",
     "<lambda>": "a682a0d6",
     "l1_loss": "c9d95778",
     "reconstruction_loss": "9a4e2b75",
 }
 PENALTIES = {"softplus": torch.nn.functional.softplus, "relu": torch.relu, "exp": torch.exp}
-METHODS = ("encoder", "decoder", "encode", "decode", "forward")
+METHODS = [name.removeprefix("SAE.") for name in MIRRORED if name.startswith("SAE.")]
 TOLERANCE = 1e-4  # of a gradient's length
 
 
