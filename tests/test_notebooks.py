@@ -3,6 +3,8 @@
 import ast
 import json
 import re
+from pathlib import Path
+from symtable import symtable
 
 import nbformat
 import pandas as pd
@@ -18,6 +20,10 @@ from seesae.support.fingerprint import folder_fingerprint
 
 NOTEBOOKS = all_notebooks()
 FIGURES = paths.CHECKOUT / "figures"
+RELEASED_PARAMETERS = json.loads(
+    (Path(__file__).parent / "data/released_parameters.json").read_bytes()
+)
+REWRITTEN = ("00_", "sae_", "bias_")
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
@@ -41,14 +47,45 @@ def test_papermill_sees_every_parameter_and_all_are_literals(name):
             assert parameter.limits, f"{parameter.name} has no limits in the notebook's metadata"
 
 
+@pytest.mark.parametrize("name", [name for name in NOTEBOOKS if name.startswith(REWRITTEN)])
+def test_a_name_is_bound_in_one_cell_only(name):
+    owners = {}
+    for i, cell in enumerate(NOTEBOOKS[name].cells):
+        if cell.cell_type == "code":
+            for symbol in symtable(cell.source, name, "exec").get_symbols():
+                if symbol.is_assigned() or symbol.is_imported():
+                    assert owners.setdefault(symbol.get_name(), i) == i, symbol.get_name()
+
+
+@pytest.mark.parametrize("name", RELEASED_PARAMETERS)
+def test_released_parameters_take_their_released_values(name):
+    for parameter, value in RELEASED_PARAMETERS[name].items():
+        NOTEBOOKS[name].parameters[parameter].check(value)
+
+
+def test_a_design_from_a_cell_joins_the_contest(tmp_path):
+    notebook = nbformat.read(NOTEBOOKS["sae_12_training_ground"].path, as_version=4)
+    design = notebook.cells[-1].source.split("```")[1].removeprefix("python")
+    place = next(i for i, cell in enumerate(notebook.cells) if "## The grounds" in cell.source)
+    notebook.cells.insert(place, nbformat.v4.new_code_cell(design))
+    nbformat.write(notebook, copy := tmp_path / "mine.ipynb")
+    options = ["-p", "quick", "true", "-p", "datasets", "lollipops", "--out", str(tmp_path / "out")]
+    assert main(["run", str(copy), *options]) == 0
+    assert "TopK" in read_claims([tmp_path / "out"]).note[0].replace("BatchTopK", "")
+
+
 @pytest.mark.parametrize("name", [name for name, n in NOTEBOOKS.items() if not n.extra])
 def test_it_runs_at_quick_size_and_running_its_cells_again_changes_nothing(name, tmp_path, capfd):
-    """The copy repeats each cell in place, as someone editing in JupyterLab would."""
+    """The copy runs all, and then each cell again from the last up, as one might in JupyterLab."""
     notebook, out = nbformat.read(NOTEBOOKS[name].path, as_version=4), tmp_path / "out"
     code = [cell.source for cell in notebook.cells[2:] if cell.cell_type == "code"]
     files = "{p.name: p.read_bytes() for p in lab.folder.glob('*.csv')}"
-    repeats = [(c, f"_saved = {files}", c, f"assert _saved == {files}") for c in code]
-    notebook.cells[2:] = [nbformat.v4.new_code_cell(c) for cells in repeats for c in cells]
+    check = f"assert _saved == {files}"
+    if name.startswith(REWRITTEN):
+        cells = [*code, f"_saved = {files}", *(c for cell in code[:0:-1] for c in (cell, check))]
+    else:  # these rebind names, so each cell is repeated in place
+        cells = [c for cell in code for c in (cell, f"_saved = {files}", cell, check)]
+    notebook.cells[2:] = map(nbformat.v4.new_code_cell, cells)
     nbformat.write(notebook, copy := tmp_path / f"{name}.ipynb")
     assert main(["run", str(copy), "-p", "quick", "true", "--out", str(out)]) == 0
 
@@ -60,7 +97,9 @@ def test_it_runs_at_quick_size_and_running_its_cells_again_changes_nothing(name,
     )
     assert str(tmp_path) not in (out / "README.md").read_text(encoding="utf-8")
     if NOTEBOOKS[name].part:
-        assert list(read_claims([out]).id) == list(read_claims([FIGURES / name]).id)
+        claims = read_claims([out])
+        assert list(claims.id) == list(read_claims([FIGURES / name]).id)
+        assert set(claims.verdict) == {"too few seeds"}
 
 
 def test_plain_papermill_works_from_another_folder(tmp_path, python):
@@ -80,6 +119,9 @@ def test_the_committed_paper_is_whole():
     assert set(claims.notebook) == {name for name, n in NOTEBOOKS.items() if n.part}
     assert claims.id.is_unique and claims.n_seeds.min() >= 5
     assert not claims.setting.str.contains("quick").any()
+    judged = claims[claims.notebook.str.startswith(REWRITTEN)]
+    assert judged.control.notna().all() and judged.origin.notna().all()
+    assert "too few seeds" not in set(claims.verdict)
     for link in re.findall(r"\]\(([^)]+)\)", (FIGURES / "README.md").read_text(encoding="utf-8")):
         assert (FIGURES / link).exists()
 

@@ -186,7 +186,11 @@ STRINGS = string_task({"a": word(2), "b": repeat(), "c": word(1)}, 0, n_train=90
 
 
 @pytest.mark.parametrize("optimiser", ["sgd", "adam"])
-@pytest.mark.parametrize("options", [{"depth": 1}, {"depth": 3, "input_residual": False}], ids=str)
+@pytest.mark.parametrize(
+    "options",
+    [{"depth": 1, "position_table": False}, {"depth": 3, "input_residual": False}],
+    ids=str,
+)
 def test_each_step_of_a_transformer_is_autograds(optimiser, options):
     torch.manual_seed(0)
     ours = Transformer(STRINGS, width=12, **options).double()

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from seesae.bias.bits import EASY, HARD, Feature, bit_task
+from seesae.bias.bits import EASY, HARD, Feature, bit_task, parity
 from seesae.bias.shapes import INKS, shape_task
 from seesae.bias.strings import START, repeat, string_task, word
 
@@ -54,6 +54,44 @@ def test_a_near_miss_is_wrong_in_one_letter_anywhere():
     wrong = train.x[:, :4] != torch.arange(4)
     assert torch.equal(wrong.sum(1), 1 - train["word"])
     assert wrong.float().mean(0).tolist() == pytest.approx([1 / 8] * 4, abs=0.02)
+
+
+STRING_TASKS = {
+    "complexity": {"easy": word(2), "hard": repeat()},
+    "one letter": {"a": word(1)},
+    "four features": dict.fromkeys("abcd", word(1)),
+    "twelve features": dict.fromkeys("abcdefghijkl", word(1)),
+    "harder features": dict.fromkeys("abcd", repeat()),
+    "spans": {str(n): word(n) for n in (1, 2, 4, 6)},
+    "near misses": {str(n): word(n, near=True) for n in (1, 2, 4, 6)},
+}
+
+
+@pytest.mark.parametrize("n_noise", [0, 2, 4, 40])
+@pytest.mark.parametrize("name", STRING_TASKS)
+def test_no_string_is_in_two_splits_and_labels_stay_balanced(name, n_noise):
+    task = string_task(STRING_TASKS[name], seed=n_noise, n_noise=n_noise)
+    splits, n_answers = (task.train, task.fit, task.test), len(task.features)
+    train, fit, test = ({tuple(row) for row in s.x[:, :-n_answers].tolist()} for s in splits)
+    assert not (train & fit or train & test or fit & test)
+    for split in splits:
+        assert all(abs(labels.float().mean() - 0.5) < 0.07 for labels in split.labels.values())
+
+
+def test_reversing_changes_only_the_order_of_the_answers():
+    one, other = (string_task(STRING_TASKS["spans"], 3, reverse=r) for r in (False, True))
+    assert one.features == other.features[::-1]
+    assert torch.equal(one.test.x[:, :-4], other.test.x[:, :-4])
+    assert all(torch.equal(one.test[name], other.test[name]) for name in one.features)
+    assert torch.equal(other.test.x[:, -3], other.test[other.features[0]])
+
+
+def test_parity_and_the_unused_bits():
+    task = bit_task({"a": parity(3, copies=2), "b": parity(13)}, seed=0)
+    x = task.train.x.long()
+    assert torch.equal(x[:, :3].sum(1) % 2, task.train["a"]) and torch.equal(x[:, :3], x[:, 3:6])
+    assert torch.equal(x[:, 12] + 2 * x[:, 13] + 4 * x[:, 14] + 8 * x[:, 15], task.train["a.noise"])
+    assert "b.noise" not in task.train.parts
 
 
 def test_every_input_position_meets_every_output_position():

@@ -3,11 +3,11 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import bootstrap
 
 from seesae.lab import markdown
-from seesae.lab.claims import COLUMNS, interval, verdict
+from seesae.lab.claims import COLUMNS, verdict
 from seesae.lab.experiment import Experiment
+from seesae.press.paper import compose_paper, read_claims
 from seesae.support.files import write_table
 
 
@@ -20,7 +20,7 @@ from seesae.support.files import write_table
         (-1, 4, 0, 3, "inconclusive"),
         (1, 2, None, 0.5, "not reproduced"),
         (0, 0, 0, None, "not reproduced"),  # no difference at all is not "more"
-        (math.nan, math.nan, 0, None, "inconclusive"),
+        (math.nan, math.nan, 0, None, "too few seeds"),
         (1, 2, None, None, "measured"),
     ],
 )
@@ -28,33 +28,78 @@ def test_verdicts(low, high, above, below, expected):
     assert verdict(low, high, above, below) == expected
 
 
-def test_the_interval_agrees_with_scipy():
-    values = np.random.default_rng(0).exponential(size=30)
-    expected = bootstrap([values], np.mean, method="percentile", rng=1).confidence_interval
-    assert interval(values) == pytest.approx((values.mean(), *expected, 30), abs=0.02)
+def experiment(folder, n_seeds=6, quick=False):
+    return Experiment("demo", {"n_seeds": n_seeds, "quick": quick, "output_dir": str(folder)})
 
 
-def test_columns_stay_paired_and_incomplete_seeds_drop_out():
-    base = np.random.default_rng(0).normal(0, 100, 8)
-    table = pd.DataFrame({"a": base + 1, "b": [*base[:-1], np.nan]})
-    assert interval(table, lambda s: s[:, 0].mean() - s[:, 1].mean()) == pytest.approx((1, 1, 1, 7))
-
-
-def test_one_seed_gives_no_interval():
-    assert interval([2.0]) == pytest.approx((2, math.nan, math.nan, 1), nan_ok=True)
-    assert interval([math.nan])[3] == 0
+def rows(folder):
+    return pd.read_csv(folder / "claims.csv", keep_default_na=False).to_dict("records")
 
 
 def test_a_claim_is_one_row_however_often_its_cell_runs(tmp_path):
-    lab = Experiment("demo", {"n_seeds": 4, "quick": False, "output_dir": str(tmp_path)})
+    lab, values = experiment(tmp_path, 7), np.array([1, 2, 3, 1, 2, 3, np.nan])
     for _ in range(2):
-        lab.claim("a.b", "Up.", [1, 2, 3, np.nan], measure="m", above=0, also={"Else": [-1, -2]})
-    (row,) = pd.read_csv(tmp_path / "claims.csv").to_dict("records")
-    assert tuple(row) == COLUMNS
-    assert (row["measured"], row["n_seeds"], row["verdict"]) == (2, 3, "reproduced")
-    assert "1 of 4 seeds do not count" in row["note"]
-    assert "With under 5 seeds" in row["note"]
-    assert "Else (n = 2): -1.5 [-2, -1], which the rule would call not reproduced" in row["note"]
+        lab.claim("a.b", "Up.", values, measure="m", above=0, also={"Else": -values[:5]})
+    (row,) = rows(tmp_path)
+    assert tuple(row) == COLUMNS and COLUMNS[-2:] == ("control", "origin")
+    assert (row["measured"], row["n_seeds"], row["verdict"]) == (2, 6, "reproduced")
+    assert (row["control"], row["origin"]) == ("", "")
+    assert row["note"] == (
+        "1 of 7 seeds do not count. "
+        "Else (n = 5): -1.8 [-2.84, -0.761], which the rule would call not reproduced."
+    )
+
+
+@pytest.mark.parametrize(("n_seeds", "quick"), [(2, False), (4, False), (30, True)])
+@pytest.mark.parametrize("above", [0, None])
+def test_a_quick_run_or_a_small_one_has_no_verdict(tmp_path, n_seeds, quick, above):
+    values = 100 + np.arange(n_seeds) / 100
+    experiment(tmp_path, n_seeds, quick).claim("a", "Up.", values, measure="m", above=above)
+    (row,) = rows(tmp_path)
+    assert (row["verdict"], row["low"], row["high"]) == ("too few seeds", "", "")
+
+
+def test_a_control_that_passes_is_named(tmp_path):
+    lab, up, level = experiment(tmp_path), [5] * 6, [-1, 1] * 3
+    control = {"Shuffled": level, "Untrained": up}
+    lab.claim("a", "Up.", up, measure="m", above=0, control=control, origin="post", quote="up")
+    lab.claim("b", "Up.", level, measure="m", above=0, control="A sentence.")
+    first, second = rows(tmp_path)
+    assert first["control"] == (
+        "Shuffled: 0 [-1.15, 1.15]. Untrained: 5 [5, 5], which passes the rule too."
+    )
+    assert (first["origin"], first["rule"]) == ("post", "m: above 0 (“up”)")
+    assert second["control"] == "A sentence." and "sits at the threshold" in second["note"]
+    with pytest.raises(ValueError, match="unknown origin 'blog'"):
+        lab.claim("c", "Up.", up, measure="m", origin="blog")
+
+
+def test_a_claim_may_use_just_the_first_seeds(tmp_path):
+    lab, values = experiment(tmp_path, 20), pd.Series(np.arange(7.0)).rename_axis("seed")
+    lab.claim("first", "Up.", values, measure="m")
+    lab.claim("holes", "Up.", values.drop(3), measure="m")
+    assert [row["note"] for row in rows(tmp_path)] == ["", "14 of 20 seeds do not count."]
+
+
+def test_the_paper_counts_the_sources_apart_and_marks_what_holm_would_not_keep(tmp_path, shelf):
+    shelf("sae_01_a", "pass")
+    lab, noise = experiment(tmp_path / "a"), np.array([-1, 1] * 3)
+    for id, shift, origin in [("strong", 9, "post"), ("weak", 1.2, "paper"), ("guess", 0, "notes")]:
+        lab.claim(id, "Up.", noise + shift, measure="m", above=0, origin=origin)
+    for name, text in {"README.md": "# A\n\nB?", "environment.json": "{}"}.items():
+        (tmp_path / "a" / name).write_text(text)
+    page, _ = compose_paper({"sae_01_a": tmp_path / "a"})
+    assert "Of 2 statements of the two works: **2 reproduced**." in page
+    assert "Of 1 other statements and questions: **1 inconclusive**." in page
+    assert "among 3 rules, up to 0.1 false" in page and "would not survive it: `weak` †." in page
+
+
+def test_a_released_claims_table_is_read_whole(tmp_path):
+    (tmp_path / "claims.csv").write_text(
+        ",".join(COLUMNS[:-2]) + "\na,Up.,,1,0,2,9,d,ours,r,v,n,x\n"
+    )
+    (row,) = read_claims([tmp_path]).to_dict("records")
+    assert tuple(row) == COLUMNS and (row["high"], row["control"], row["origin"]) == (2, "", "")
 
 
 def test_text_stays_text(tmp_path):

@@ -64,3 +64,29 @@ def test_losses_by_hand():
 def test_a_bad_setting_is_named(bad):
     with pytest.raises(ValueError, match=next(iter(bad))):
         Settings(3, **bad)
+
+
+def test_an_array_is_encoded_as_its_tensor_is():
+    sae, x = SAE(4, Settings(3)), np.random.default_rng(0).random((6, 4))
+    assert torch.equal(sae.encode(x[::-1]), sae.encode(torch.tensor(x).float().flip(0)))
+
+
+def test_training_takes_a_designs_activation_and_extra_loss():
+    class Design(SAE):
+        def activate(self, z):
+            return z.tanh()
+
+        def extra_loss(self, x, f):
+            return 3 * f.square().sum()
+
+    x = torch.rand(8, 4, generator=torch.Generator().manual_seed(0))
+    settings = Settings(3, n_samples=40, learning_rate=0.01, ghost_weight=0)
+    trained, by_hand = Design(4, settings), SAE(4, settings)
+    train(trained, x)
+    optimiser = torch.optim.Adam(by_hand.parameters(), 0.01)
+    for _ in range(5):
+        f = ((x - by_hand.b_dec) @ by_hand.encoder.T + by_hand.b_enc).tanh()
+        optimiser.zero_grad()
+        ((by_hand.decode(f) - x).square().sum(1).mean() + 3 * f.square().sum()).backward()
+        optimiser.step()
+    torch.testing.assert_close(trained.state_dict(), by_hand.state_dict())
