@@ -22,7 +22,7 @@ EXPERIMENT = """\
 from seesae.lab.experiment import Experiment
 import matplotlib.pyplot as plt
 lab = Experiment("NAME", globals())
-runs = lab.sweep(lambda seed: {"value": seed + size})
+runs = lab.sweep(lambda x, seed: {"value": seed + size}, x=range(3))
 lab.figure("line", plt.plot(runs.value)[0].figure, runs, "A caption.")
 lab.claim("NAME.up", "It is up.", runs.value, measure="value", above=0)"""
 WRITE = "import pathlib, sys; pathlib.Path(output_dir, 'out.txt').write_text(repr({}))"

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from seesae.sae import SAE, Settings
+from seesae.sae import SAE, Settings, train
 from seesae.sae.losses import fvu, ghost_loss, l1_loss, reconstruction_loss
 
 t = torch.tensor

@@ -63,7 +63,8 @@ def string_task(
     `reverse` keeps the strings, and asks for the answers in the opposite order.
 
     No string is in two splits. The noise letters see to that, so there is always at least one.
-    A feature's own few letters do recur, since it has too few patterns to share out.
+    A feature's own few letters do recur, since it has too few patterns to share out. And a frequent
+    string keeps its endings apart, so an ending that hints at a label in training misleads in test.
     """
     check_count("n_noise", n_noise, least=0)
     endings = _Endings(max(n_noise, 1), seed)
