@@ -180,7 +180,7 @@ class Experiment:
         rule = Rule(statistic, above, below, self._was_quick(made_with))
         estimate = Estimate(values, statistic)
         low, high, verdict = rule.apply(estimate)
-        record = {"id": id} | rule.record(estimate)
+        record: dict[str, Any] = {"id": id} | rule.record(estimate)
         notes = [stale, note]
         if estimate.n < (n_run := self._n_run(values)) and not stale:
             notes.append(f"{n_run - estimate.n} of {n_run} seeds do not count.")
