@@ -59,6 +59,22 @@ def test_the_two_trainers_are_one_algorithm(options, kind):
     np.testing.assert_allclose(history.loss, expected.loss, rtol=1e-9)
 
 
+@pytest.mark.parametrize(
+    "kind", [{"k": 1, "aux_k": 1}, {"k": 2, "aux_k": 50, "l1": 1.0, "standardise": True}], ids=str
+)
+@pytest.mark.parametrize("options", OPTIONS, ids=str)
+def test_they_are_one_algorithm_with_the_aux_loss(options, kind):
+    plain, x = problem(aux_weight=0.5, **options | kind)
+    plain.b_enc.data += torch.tensor([3.5, 3.6, 2, 2, 2, 2, 2])  # dead, and yet above 0
+    fused, without = copy.deepcopy(plain), copy.deepcopy(plain)
+    without.settings = replace(plain.settings, aux_weight=0)
+    train(plain, x, trainer="plain")
+    train(fused, x, trainer="fused")
+    train(without, x)
+    assert_same_weights(plain, fused)
+    assert (without.b_enc[:2] - fused.b_enc[:2]).abs().max() > 1e-3
+
+
 @pytest.mark.parametrize("n_inputs", [7, 15, 100])
 def test_the_fused_result_does_not_depend_on_where_its_arrays_lie(n_inputs):
     x, results, clutter = np.random.default_rng(0).random((30, n_inputs)), set(), []
@@ -78,7 +94,13 @@ def test_they_agree_in_single_precision_too():
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"k": 2, "tied": True}, {"k": None, "l1": 1.0}, {"l1": 1.0, "l1_on_raw": False}]
+    "options",
+    [
+        {},
+        {"k": 2, "tied": True, "aux_weight": 0.1},
+        {"k": None, "l1": 1.0},
+        {"l1": 1.0, "l1_on_raw": False},
+    ],
 )
 @pytest.mark.parametrize("path", ["on the CPU", "as on a GPU"])
 def test_stacking_changes_nothing(options, path):
@@ -136,7 +158,9 @@ print(len(run_epochs.current().stats.cache_misses))"""
     assert python("-c", code).stdout.strip() == "0"
 
 
-@pytest.mark.parametrize("options", [{}, {"tied": True, "encoder_norm": "per_feature"}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"tied": True, "encoder_norm": "per_feature"}, {"aux_weight": 0.1}], ids=str
+)
 @pytest.mark.parametrize("k", [1, 5])
 def test_a_wide_sae_agrees_with_autograd_and_has_the_same_bits_on_any_threads(
     k, options, monkeypatch

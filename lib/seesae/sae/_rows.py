@@ -12,6 +12,7 @@ from seesae.support.checks import as_array, as_matrix
 
 PIECE = 2**24  # values that are copied at once
 SHUFFLED = 2**20  # row numbers that are drawn at once
+SAMPLE = 4096  # rows from which a mean or a variance is taken
 
 
 class Rows:
@@ -29,7 +30,8 @@ class Rows:
             if not finite.all():
                 row = first + finite.argmin()
                 raise ValueError(f"x has NaN or infinity in row {row} (counting from 0)")
-        self.values, self.dtype, self.device = values, dtype, device
+        self.values: Any = values
+        self.dtype, self.device = dtype, device
 
     def __len__(self) -> int:
         return len(self.values)
@@ -40,6 +42,14 @@ class Rows:
 
     def whole(self) -> Tensor:
         return self[torch.arange(len(self))]
+
+
+def sample_of(values: Any) -> np.ndarray:
+    """Random rows, in float64. Evenly spaced ones could all be one position of a text."""
+    if len(values) <= SAMPLE:
+        return values[:].astype(np.float64)
+    picked = np.random.default_rng(0).choice(len(values), SAMPLE, replace=False)
+    return values[np.sort(picked)].astype(np.float64)
 
 
 def shuffles(n_rows: int, n_samples: int, seed: int) -> Iterator[Tensor]:

@@ -44,6 +44,17 @@ def ghost_loss(
     return (GHOST_PENALTIES[function](-alignment * dead) * dead).sum(0).sum(-1)
 
 
+def aux_loss(error: Tensor, z: Tensor, decoder: Tensor, dead: Tensor, k: int) -> Tensor:
+    """AuxK (Gao et al., arXiv 2406.04093): let each sample's k best dead features fit its error.
+
+    `error` is x - x̂, and is detached. `z` holds the pre-activations: (batch, features).
+    """
+    candidates = torch.relu(z) * dead.unsqueeze(-2)
+    values, winners = candidates.topk(min(k, z.shape[-1]), dim=-1)
+    f = torch.zeros_like(z).scatter(-1, winners, values)
+    return reconstruction_loss(error.detach(), f @ decoder)
+
+
 def fvu(x: Tensor, x_hat: Tensor) -> Tensor:
     """The fraction of variance unexplained: 0 is exact, and 1 is no better than the mean."""
     return reconstruction_loss(x, x_hat) / reconstruction_loss(x, x.mean(-2, keepdim=True))

@@ -1,12 +1,14 @@
 """The autoencoder."""
 
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from seesae.sae import _storage
 from seesae.sae.settings import NORM_FLOOR, Settings
 from seesae.support.checks import _check_memory, check_count
 
@@ -80,3 +82,12 @@ class SAE(nn.Module):
     def extra_loss(self, x: Tensor, f: Tensor) -> Tensor | float:
         """What training adds to the reconstruction loss, beside the terms that settings name."""
         return 0.0
+
+    def save(self, path: str | Path) -> None:
+        """The weights and the settings, as one safetensors file."""
+        _storage.write_sae(self, path)
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        """What `save` wrote, on the CPU. A subclass's file is loaded by that subclass."""
+        return _storage.read_sae(cls, path)

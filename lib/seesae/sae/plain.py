@@ -59,4 +59,8 @@ def _penalties(sae: SAE, batch: Tensor, x_hat: Tensor, f: Tensor, dead: Tensor) 
     if settings.ghost_weight and dead.any():
         ghost = losses.ghost_loss(batch, x_hat, sae.W_enc, sae.W_dec, dead, settings.ghost_function)
         total = total + settings.ghost_weight * ghost
+    if settings.aux_weight and dead.any():
+        z = sae.preactivate(batch)
+        aux = losses.aux_loss(batch - x_hat, z, sae.decoder, dead, settings.aux_k)
+        total = total + settings.aux_weight * aux
     return total

@@ -1,6 +1,7 @@
 """What there is to choose about an SAE and its training."""
 
 from dataclasses import dataclass
+from typing import Any, Self
 
 from seesae.support.checks import check_choice, check_count, check_positive
 
@@ -40,15 +41,39 @@ class Settings:
     ghost_function: str = "softplus"
     dead_after: int = 1000
     """A feature is dead once it has not fired for this many samples, counted by whole batches."""
+    aux_weight: float = 0.0
+    """The weight of the AuxK loss, another cure for dead features; 0 turns it off. It needs a k."""
+    aux_k: int = 64
+    """How many dead features that loss may use for each sample."""
+    standardise: bool = False
+    """Whether to train on centred and scaled rows. The model still ends in the user's units."""
+
+    @classmethod
+    def for_activations(cls, n_features: int, k: int = 32, **others: Any) -> Self:
+        """A top-k SAE for a network's activations, at any offset and scale. `others` override."""
+        check_count("k", k)
+        usual: dict[str, Any] = {
+            "standardise": True,
+            "encoder_norm": "none",
+            "batch_size": 256,
+            "learning_rate": 1e-3,
+            "ghost_weight": 0.0,  # it is summed over dead features, and swamps a wide SAE
+            "aux_weight": 1 / 32,  # as in Gao et al. (arXiv 2406.04093)
+            "aux_k": 2 * k,  # they take half the inputs, which is slow on a CPU
+            "dead_after": 10_000,
+        }
+        return cls(n_features, k, **usual | others)
 
     def __post_init__(self) -> None:
-        for name in ("n_features", "n_samples", "batch_size", "dead_after"):
+        for name in ("n_features", "n_samples", "batch_size", "dead_after", "aux_k"):
             check_count(name, getattr(self, name))
-        for name in ("weight_decay", "l1", "ghost_weight"):
+        for name in ("weight_decay", "l1", "ghost_weight", "aux_weight"):
             check_positive(name, getattr(self, name), or_zero=True)
         check_positive("learning_rate", self.learning_rate)
         check_choice("encoder_norm", self.encoder_norm, ENCODER_NORMS)
         check_choice("ghost_function", self.ghost_function, GHOST_FUNCTIONS)
+        if self.aux_weight and self.k is None:
+            raise ValueError("the AuxK loss is for a top-k SAE: set k, or aux_weight=0")
         if self.k is not None:
             check_count("k", self.k)
             if self.k > self.n_features:

@@ -1,6 +1,7 @@
 """Training an SAE: checks the input, draws the batches and picks the trainer."""
 
 import copy
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -12,11 +13,14 @@ from torch import Tensor
 from seesae.sae import plain
 from seesae.sae._compiled.proof import is_dense_top_k, objection, sparse_forward
 from seesae.sae._compiled.run import train_compiled
-from seesae.sae._rows import PIECE, Rows, shuffles, step_counter
+from seesae.sae._rows import PIECE, Rows, sample_of, shuffles, step_counter
+from seesae.sae._units import standard_units
 from seesae.sae.model import SAE
 from seesae.support._devices import on_device
 from seesae.support._messages import mention_edits, say_once
 from seesae.support.checks import check_choice, check_count, check_device
+
+_USELESS = 0.95  # an FVU that, given the noise of the last batches, cannot be told from 1
 
 
 def train(
@@ -28,20 +32,24 @@ def train(
     or "auto": the fused one wherever it is proved to do what the plain one would, which is on the
     CPU, for a model and a loss that you have not changed. The model ends on the CPU. Returns a row
     for each step, with the batch's reconstruction `loss` and the number of `dead` features.
+    It warns if the model ends no better than the mean of `x`.
     """
     check_choice("trainer", trainer, ("auto", "fused", "plain"))
     check_count("seed", seed, least=0, most=2**128)
     target, settings = check_device(device), sae.cpu().settings
     rows = Rows(x, len(sae.b_dec), sae.b_dec.dtype, target)
     order = shuffles(len(rows), settings.n_samples, seed)
-    with step_counter(len(rows), settings.n_samples, settings.batch_size) as counter:
+    counter = step_counter(len(rows), settings.n_samples, settings.batch_size)
+    with counter, standard_units(sae, rows) as (seen, scale):
         if _is_fused(sae, trainer, target):
-            loss, dead, _ = train_compiled(sae, rows.values, order, counter.update)
+            loss, dead, _ = train_compiled(sae, seen.values, order, counter.update)
         else:
             per_epoch = -(-len(rows) // settings.batch_size)
-            data = rows.whole() if rows.values.size <= PIECE else rows
+            data = seen.whole() if rows.values.size <= PIECE else seen
             loss, dead = _train_plain(sae, data, _epochs(order, counter, per_epoch), target)
+    loss = loss * scale**2
     _check_finite(sae)
+    _warn_if_useless(loss, rows)
     return pd.DataFrame({"loss": loss.numpy(), "dead": dead.numpy()}).rename_axis("step")
 
 
@@ -51,13 +59,14 @@ def train_stacked(
     """Train each model on its own data, as `train` would. They need equal settings and shapes.
 
     On a GPU they share one plain loop, and so the interpreter's overhead, unless one of them has
-    been changed. On the CPU, the fused trainer is faster one model at a time.
+    been changed or they standardise. On the CPU, the fused trainer is faster one model at a time.
     """
     target = check_device(device)
     rows = [Rows(x, len(sae.b_dec), sae.b_dec.dtype) for sae, x in zip(saes, xs, strict=True)]
     if len({(sae.settings, x.values.shape) for sae, x in zip(saes, rows, strict=True)}) != 1:
         raise ValueError("stacked models need equal settings, and data of equal shape")
-    if target.type != "cpu" and not any(objection(sae.cpu()) for sae in saes):
+    can_share = target.type != "cpu" and not saes[0].settings.standardise
+    if can_share and not any(objection(sae.cpu()) for sae in saes):
         _train_as_one(saes, rows, seeds, target)
         return
     for sae, x, seed in zip(saes, rows, seeds, strict=True):
@@ -95,10 +104,11 @@ def _train_as_one(
     offsets = n_rows * torch.arange(len(saes))[:, None]
     order = (e + offsets for each in zip(*streams, strict=True) for e in torch.stack(each, dim=1))
     with on_device(device, stack, "the number of models"), torch.enable_grad():
-        plain.train_plain(stack, torch.cat([x.whole() for x in rows]).to(device), order)
+        loss, _ = plain.train_plain(stack, torch.cat([x.whole() for x in rows]).to(device), order)
     _check_finite(stack)
     for i, sae in enumerate(saes):
         sae.load_state_dict({name: value[i] for name, value in stack.state_dict().items()})
+        _warn_if_useless(loss[:, i], rows[i])
 
 
 def _epochs(order: Iterable[Tensor], counter: Any, n_steps: int) -> Iterator[Tensor]:
@@ -111,3 +121,13 @@ def _epochs(order: Iterable[Tensor], counter: Any, n_steps: int) -> Iterator[Ten
 def _check_finite(sae: SAE) -> None:
     if not all(parameter.isfinite().all() for parameter in sae.parameters()):
         raise FloatingPointError("training diverged: lower learning_rate, or scale the input down")
+
+
+def _warn_if_useless(loss: Tensor, rows: Rows) -> None:
+    last = loss[-max(1, len(loss) // 20) :].numpy()
+    if last.mean() > _USELESS * sample_of(rows.values).var(axis=0).sum():
+        warnings.warn(
+            "the SAE ended no better than the mean of its input (an FVU of about 1, or more): "
+            "train for longer, or for a network's activations use Settings.for_activations",
+            stacklevel=3,
+        )

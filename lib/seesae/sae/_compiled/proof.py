@@ -33,7 +33,8 @@ MIRRORED = {
     "SAE.decode": "6b9023ee",
     "SAE.forward": "5bd2e8f6",
     "train_plain": "5fd3c242",
-    "_penalties": "07544f90",
+    "_penalties": "bb7d0047",
+    "aux_loss": "6c62c589",
     "ghost_loss": "8feb1f01",
     "<lambda>": "a682a0d6",
     "l1_loss": "c9d95778",
@@ -103,9 +104,12 @@ def _other_gradients(sae: SAE) -> str | None:
     given = {field.name: getattr(sae.settings, field.name) for field in fields(settings.Settings)}
     small: dict[str, Any] = {"n_features": 7, "batch_size": 12, "dead_after": 1, "weight_decay": 0}
     small["k"] = given["k"] and min(given["k"], 3)
+    small["aux_k"] = 1
     trial, rng = SAE(5, settings.Settings(**given | small)), np.random.default_rng(0)
     trial.to(sae.b_dec.dtype)
     trial.b_enc.data = torch.tensor([-30, -30, 0.3, 0.1, 0.2, 0.4, 0.5], dtype=sae.b_dec.dtype)
+    if given["aux_weight"]:  # it acts on dead features that are above 0, but never win
+        trial.b_enc.data += torch.tensor([35, 35, 15, 15, 15, 15, 15])
     x = torch.tensor(rng.normal(0.3, 1, (12, 5)), dtype=sae.b_dec.dtype)
 
     with torch.enable_grad():

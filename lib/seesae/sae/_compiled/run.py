@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 import scipy.linalg  # noqa: F401  (numba multiplies with its BLAS, which `one_thread` must find)
@@ -26,7 +27,7 @@ Steps = Generator[tuple[list[float], list[int]], None, None]  # losses, and dead
 
 def train_compiled(
     sae: SAE,
-    x: Array,
+    x: Any,
     order: Iterable[Tensor],
     advance: Callable[[int], object] = int,
     narrow: bool | None = None,
@@ -50,15 +51,15 @@ def train_compiled(
 
 def is_narrow(sae: SAE) -> bool:
     """Whether it is for the trainer in `top1.py`."""
-    k, l1 = sae.settings.k, sae.settings.l1
-    return k is None or (k == 1 and not l1 and len(sae.b_enc) < WIDE)
+    s = sae.settings
+    return s.k is None or (s.k == 1 and not s.l1 and not s.aux_weight and len(sae.b_enc) < WIDE)
 
 
 def _narrow_steps(
     x: Array, order: Iterable[Tensor], model: Model, batch: Batch, options: Options
 ) -> Steps:
     kernel, real, size = top1.run_epochs.current(), model.W_dec.dtype, options.batch_size
-    whole = padded(x, real) if x.size <= PIECE else None
+    whole = padded(x[:], real) if x.size <= PIECE else None
     n_rows = min(int(WORK / model.W_dec.size), PIECE // x.shape[1])  # for one call
     n_rows = max(1, n_rows // size) * size
     for several in order:

@@ -37,6 +37,8 @@ class Options(NamedTuple):
     ghost_weight: float
     ghost_function: int
     dead_after: int
+    aux_weight: float
+    aux_k: int  # 0 without that loss
 
 
 class Model(NamedTuple):
@@ -55,7 +57,7 @@ class Model(NamedTuple):
 
 
 class Batch(NamedTuple):
-    error: Array  # (samples, inputs)
+    error: Array  # (samples, inputs); with the AuxK loss, as many rows again for what it leaves
     squared: Array  # (samples,)
     alpha: Array
     beta: Array
@@ -79,6 +81,8 @@ def unpack(sae: SAE, n_rows: int) -> tuple[Options, Model, Batch]:
         ghost_weight=float(s.ghost_weight),
         ghost_function=GHOST_FUNCTIONS.index(s.ghost_function),
         dead_after=int(s.dead_after),
+        aux_weight=float(s.aux_weight),
+        aux_k=int(min(s.aux_k, len(sae.b_enc))) if s.aux_weight else 0,
     )
     b_enc = sae.b_enc.detach().numpy().copy()
     real = b_enc.dtype
@@ -98,7 +102,8 @@ def unpack(sae: SAE, n_rows: int) -> tuple[Options, Model, Batch]:
         steps=np.zeros(1, np.int64),
     )
     n = options.batch_size
-    sizes = (n, width), (n,), (n,), (n,), (2, width), (2, width), (2, n_features)
+    n_errors = 2 * n if options.aux_k else n
+    sizes = (n_errors, width), (n,), (n,), (n,), (2, width), (2, width), (2, n_features)
     return options, model, Batch(*(zeros(size, real) for size in sizes))
 
 

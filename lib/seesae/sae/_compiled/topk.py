@@ -5,6 +5,9 @@ no dense gradient: each feature gathers its few samples into one row of gradient
 through the norm and through Adam while it is in the cache. E and D are never formed; the raw
 weights are scaled as they are used.
 
+The AuxK loss gives each sample `aux_k` more winners, from the dead features, and a second row of
+error. From there on they are winners like the others.
+
 A step has five phases. Threads share a phase by samples, or by blocks of features. Sums over
 features are kept for each block, so that the number of threads changes no bit.
 """
@@ -29,10 +32,10 @@ class Work(NamedTuple):
     x: Array  # (samples, inputs): the batch
     centred: Array  # x - b_dec
     scores: Array  # (features × samples,)
-    winners: Array  # (samples, k)
-    a: Array  # (samples, k): their activations, with 0 where fewer than k fire
-    grad_a: Array  # (samples × k,), in the order of `slots`
-    slots: Array  # (samples × k,): places in `winners`, sorted by feature
+    winners: Array  # (samples, k + aux_k)
+    a: Array  # the same shape: their activations, with 0 where fewer fire
+    grad_a: Array  # as many, flat and in the order of `slots`
+    slots: Array  # as many: places in `winners`, sorted by feature
     starts: Array  # (features + 1,): where each feature's slots begin
     scale_E: Array  # (features,): E[j] is W_enc[j] times this, and times `columns`
     scale_D: Array
@@ -42,7 +45,7 @@ class Work(NamedTuple):
 
 
 def workspace(model: Model, options: Options) -> Work:
-    (n_features, width), n, k = model.W_dec.shape, options.batch_size, options.k
+    (n_features, width), n, k = model.W_dec.shape, options.batch_size, options.k + options.aux_k
     real, n_blocks = model.W_dec.dtype, -(-n_features // BLOCK)
     return Work(
         x=zeros((n, width), real),
@@ -77,7 +80,7 @@ def run_phases(
         elif phase == SCORE:
             _score(blocks, n, part == 0, model, work, options)
         elif phase == DECODE:
-            _decode(n * part // n_parts, n * (part + 1) // n_parts, n, model, batch, work)
+            _decode(n * part // n_parts, n * (part + 1) // n_parts, n, model, batch, work, options)
         elif phase == SORT and part == 0:
             _sort(n, model, batch, work, options)
         elif phase == BACKWARD:
@@ -135,25 +138,38 @@ def _score(blocks: range, n: int, leads: bool, model: Model, work: Work, options
 
 
 @compiled
-def _decode(first: int, last: int, n: int, model: Model, batch: Batch, work: Work) -> None:
-    """These samples' winners and errors. Each keeps its k best so far in rising order."""
-    a, winners, k = work.a, work.winners, work.a.shape[1]
+def _choose(
+    first: int, last: int, n: int, low: int, high: int, idle: int, model: Model, work: Work
+) -> None:
+    """Fill these samples' places `low` to `high`, in rising order, from features so long idle."""
+    a, winners = work.a, work.winners
     scores = work.scores[: len(model.b_enc) * n].reshape(len(model.b_enc), n)
     least = np.zeros(last - first, a.dtype)
-    for i in range(first, last):
-        for s in range(k):
-            a[i, s] = 0
     for j in range(len(scores)):
+        if model.idle[j] < idle:
+            continue
         scale, bias, row = work.scale_E[j], model.b_enc[j], scores[j, first:last]
         for offset in range(len(row)):
             value = scale * row[offset] + bias
             if value > least[offset]:
-                i, place = first + offset, 0
-                while place + 1 < k and a[i, place + 1] < value:
+                i, place = first + offset, low
+                while place + 1 < high and a[i, place + 1] < value:
                     a[i, place], winners[i, place] = a[i, place + 1], winners[i, place + 1]
                     place += 1
                 a[i, place], winners[i, place] = value, j
-                least[offset] = a[i, 0]
+                least[offset] = a[i, low]
+
+
+@compiled
+def _decode(
+    first: int, last: int, n: int, model: Model, batch: Batch, work: Work, options: Options
+) -> None:
+    """These samples' winners and errors."""
+    a, winners, k = work.a, work.winners, options.k
+    for i in range(first, last):
+        for s in range(a.shape[1]):
+            a[i, s] = 0
+    _choose(first, last, n, 0, k, 0, model, work)
 
     x, centred, error, W_dec, b_dec = work.x, work.centred, batch.error, model.W_dec, model.b_dec
     for i in range(first, last):
@@ -167,6 +183,21 @@ def _decode(first: int, last: int, n: int, model: Model, batch: Batch, work: Wor
 
 
 @compiled
+def _revive(n: int, model: Model, batch: Batch, work: Work, options: Options) -> None:
+    """The AuxK loss's winners, and its gradient in what they leave of each error."""
+    a, winners, error, W_dec = work.a, work.winners, batch.error, model.W_dec
+    _choose(0, n, n, options.k, a.shape[1], options.dead_after, model, work)
+    weight = error.dtype.type(2 * options.aux_weight / n)
+    for i in range(n):
+        clear_row(error, n + i)
+        add_row(error, n + i, weight, error, i)
+        for s in range(options.k, a.shape[1]):
+            if a[i, s] > 0:
+                j = winners[i, s]
+                add_row(error, n + i, -weight * a[i, s] * work.scale_D[j], W_dec, j)
+
+
+@compiled
 def _sort(n: int, model: Model, batch: Batch, work: Work, options: Options) -> None:
     """List each feature's samples. Then turn each error into the gradient in that error."""
     a, winners, starts = work.a[:n].ravel(), work.winners[:n].ravel(), work.starts
@@ -174,10 +205,13 @@ def _sort(n: int, model: Model, batch: Batch, work: Work, options: Options) -> N
         model.idle[j] += n
         starts[j + 1] = 0
     for slot in range(len(a)):
-        if a[slot] > 0:
-            starts[winners[slot] + 1] += 1
         if a[slot] > FIRING_THRESHOLD:
             model.idle[winners[slot]] = 0
+    if options.aux_k:
+        _revive(n, model, batch, work, options)
+    for slot in range(len(a)):
+        if a[slot] > 0:
+            starts[winners[slot] + 1] += 1
     for j in range(len(model.idle)):
         starts[j + 1] += starts[j]
     free = starts.copy()
@@ -201,7 +235,7 @@ def _sort(n: int, model: Model, batch: Batch, work: Work, options: Options) -> N
 @compiled
 def _backward(block: int, n: int, model: Model, batch: Batch, work: Work, options: Options) -> None:
     """The gradients in the activations, and the sums over features that `_update` will need."""
-    real, k, sums, W_enc = work.x.dtype.type, options.k, work.sums[block], model.W_enc
+    real, k, sums, W_enc = work.x.dtype.type, work.a.shape[1], work.sums[block], model.W_enc
     W_dec, error, centred = model.W_dec, batch.error, work.centred
     clear_row(sums, ALONG)
     clear_row(sums, B_DEC)
@@ -209,8 +243,11 @@ def _backward(block: int, n: int, model: Model, batch: Batch, work: Work, option
         price = options.l1 / n / (work.scale_D[j] if options.l1_on_raw else 1)
         grad_b = real(0)
         for place in range(work.starts[j], work.starts[j + 1]):
-            i = work.slots[place] // k
-            work.grad_a[place] = real(price) - work.scale_D[j] * dot(error, i, W_dec, j)
+            i, s = divmod(work.slots[place], k)
+            if s < options.k:
+                work.grad_a[place] = real(price) - work.scale_D[j] * dot(error, i, W_dec, j)
+            else:
+                work.grad_a[place] = -work.scale_D[j] * dot(error, n + i, W_dec, j)
             grad_b += work.grad_a[place]
             if options.norm == PER_ANCHOR:
                 grad_a = spread(work.grad_a[place])
@@ -227,7 +264,8 @@ def _update(
     blocks: range, n: int, leads: bool, model: Model, batch: Batch, work: Work, options: Options
 ) -> None:
     """The gradient g in u = w / |w| is (g - (g · u) u) / |w| in w."""
-    real, k, columns, along = work.x.dtype.type, options.k, work.columns, _over_blocks(work, ALONG)
+    real, k = work.x.dtype.type, work.a.shape[1]
+    columns, along = work.columns, _over_blocks(work, ALONG)
     W_enc, W_dec, error, centred = model.W_enc, model.W_dec, batch.error, work.centred
     enc, dec, a, means = model.enc, model.dec, work.a.ravel(), batch.means
     rates = adam_rates(
@@ -244,17 +282,20 @@ def _update(
             scale_E, scale_D, summed = work.scale_E[j], work.scale_D[j], real(0)
             for place in range(work.starts[j], work.starts[j + 1]):
                 slot = work.slots[place]
-                add_row(g, ENCODER_ROW, work.grad_a[place] * scale_E, centred, slot // k)
-                add_row(g, DECODER_ROW, -a[slot] * scale_D, error, slot // k)
-                summed += a[slot]
+                i, s = divmod(slot, k)
+                add_row(g, ENCODER_ROW, work.grad_a[place] * scale_E, centred, i)
+                add_row(g, DECODER_ROW, -a[slot] * scale_D, error, i if s < options.k else n + i)
+                if s < options.k:
+                    summed += a[slot]
+            has_won = work.starts[j + 1] > work.starts[j]
             if options.norm == PER_ANCHOR:
                 for c in range(0, g.shape[1], LANES):
                     tangent = load(g, ENCODER_ROW, c) - load(along, 0, c) * load(W_enc, j, c)
                     store(g, ENCODER_ROW, c, tangent * load(columns, 0, c))
-            elif options.norm == PER_FEATURE and summed > 0:
+            elif options.norm == PER_FEATURE and has_won:
                 radial = dot(g, ENCODER_ROW, W_enc, j) * scale_E * scale_E
                 add_row(g, ENCODER_ROW, -radial, W_enc, j)
-            if summed > 0:
+            if has_won:
                 radial = dot(g, DECODER_ROW, W_dec, j) * scale_D * scale_D
                 if options.l1_on_raw:  # the gradient of a raw row's length is D[j]
                     radial -= real(options.l1 / n) * summed * scale_D
