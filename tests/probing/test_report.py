@@ -1,20 +1,23 @@
 """`probe_your_model` and `probe_pretrained`, with what they are made of."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from safetensors.torch import save_file
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import LinearRegression, RidgeCV
 from sklearn.metrics import balanced_accuracy_score, r2_score, roc_auc_score
 
 from seesae import variance_explained
 from seesae.bias import inputs
 from seesae.press.cli import main
+from seesae.probing._ridge import PENALTIES, Ridge
 from seesae.probing.decoding import best_unit, decodability, whiten
 from seesae.probing.inputs import feature_classes, read_activations
-from seesae.probing.report import correlated_pairs, probe_features, split_rows
+from seesae.probing.report import correlated_pairs, massive_activations, probe_features, split_rows
 from seesae.support.tables import read_table
 
 RNG = np.random.default_rng(0)
@@ -62,6 +65,50 @@ def test_decoding_agrees_with_scikit_learn():
     latents = (RNG.normal(size=(N, 3)) - np.outer(y, [0, 1, 0])).clip(0)
     expected = roc_auc_score(y[TEST], -latents[TEST, 1])
     assert best_unit(latents[FIT], y[FIT], latents[TEST], y[TEST]) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("n_units", [10, 60, 200])
+def test_the_ridge_is_scikit_learns(n_units):
+    rng = np.random.default_rng(0)
+    x = 50 + rng.normal(size=(120, n_units)) * rng.uniform(0.1, 10, n_units)
+    z = (x - x[:60].mean(axis=0)) / x[:60].std(axis=0)
+    y = z[:60, :10].sum(axis=1, keepdims=True) + rng.normal(size=(60, 1))
+    expected = RidgeCV(PENALTIES * np.linalg.norm(z[:60], 2) ** 2).fit(z[:60], y)
+    left_out, test = Ridge(x[:60], x[60:]).predict(y)
+    np.testing.assert_allclose(test[:, 0] + y.mean(), expected.predict(z[60:]).ravel(), atol=1e-5)
+    without = RidgeCV([expected.alpha_]).fit(z[1:60], y[1:]).predict(z[:1]) - y[1:].mean()
+    assert left_out[0, 0] == pytest.approx(without.item(), abs=1e-4)
+
+
+def test_decodable_with_about_as_many_rows_as_units():
+    rng = np.random.default_rng(0)
+    features = pd.DataFrame(rng.integers(0, 2, (800, 2)), columns=["there", "absent"])
+    rep = rng.normal(size=(800, 400)) + np.outer(features.there, np.arange(400) < 20)
+    there, absent = probe_features(rep, features, n_shuffles=1).decodable
+    assert there > 0.9 and absent == pytest.approx(0.5, abs=0.07)
+
+
+def test_a_class_between_two_others_is_decodable():
+    rep = FEATURES[["absent"]].to_numpy() + np.random.default_rng(0).normal(0, 0.1, (N, 5))
+    assert probe_features(rep, FEATURES[["absent"]], n_shuffles=1).decodable[0] > 0.99
+
+
+def test_memory_grows_with_the_smaller_side():
+    y = np.arange(100) % 2
+    rep = np.random.default_rng(0).normal(size=(100, 16_384)) + 0.3 * y[:, None]
+    tracemalloc.start()
+    report = probe_features(rep, pd.DataFrame({"y": y}), n_shuffles=1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert report.decodable[0] > 0.9 and peak < 6 * rep.nbytes
+
+
+def test_a_massive_unit_or_position_is_named():
+    rep = np.random.default_rng(0).normal(500, 1, (640, 30)).astype(np.float16)
+    assert massive_activations(rep) == []
+    rep[2::32, 7] += 2000
+    unit, rows = massive_activations(rep)
+    assert unit.startswith("Unit 7 holds 100%") and rows.endswith("position 2 of every 32.")
 
 
 def classes(tmp_path, table, n_rows=N, **options):

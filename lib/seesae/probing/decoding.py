@@ -31,7 +31,8 @@ def decodability(white_fit: np.ndarray, y_fit: Any, white_test: np.ndarray, y_te
     """The held-out accuracy of linear discriminant analysis, as a mean over classes.
 
     It takes the output of `whiten`, which all features can share: there, the class means span
-    every direction that helps, so only that small space is fitted.
+    every direction that helps, so only that small space is fitted. It needs several times more
+    rows than units, or a damped whitening. `probe_features` regularises by itself.
     """
     y_fit, y_test = as_array(y_fit), as_array(y_test)
     classes = np.unique(y_fit)

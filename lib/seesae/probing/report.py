@@ -9,12 +9,13 @@ from scipy import sparse
 from scipy.stats import chi2_contingency
 from scipy.stats.contingency import association
 
-from seesae.probing.decoding import decodability, whiten
+from seesae.probing._ridge import Ridge
 from seesae.support._messages import progress
 from seesae.support.checks import as_matrix
 
 N_RESAMPLES = 1000
 CHUNK = 4096  # rows at a time, to bound memory
+OUTSIZED = 10  # times the median row's squared distance from the mean
 
 
 def split_rows(n_rows: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -33,7 +34,7 @@ def probe_features(
     shuffled   the highest R² among `n_shuffles` shuffles of its labels
     unique     what a linear model of all the features loses without this one
     shared     variance - unique
-    decodable  the accuracy of a linear classifier, as a mean over classes, beside `chance`
+    decodable  the accuracy of a ridge classifier, as a mean over classes, beside `chance`
     """
     rng, (fit_rows, test_rows) = np.random.default_rng([seed, 1]), split_rows(len(rep), seed)
     fit, test = (as_matrix("activations", rep[rows]) for rows in (fit_rows, test_rows))
@@ -55,7 +56,7 @@ def probe_features(
         error = length - 2 * np.vdot(W, Z.T @ test) + np.vdot(W, (Z.T @ Z) @ W)
         return float(1 - error / spread.sum())
 
-    together, white, rows = explained(list(codes.values())), whiten(fit, test), []
+    together, ridge, rows = explained(list(codes.values())), Ridge(fit, test), []
     for name, y in progress(codes.items(), "features"):
         if not np.ptp(y[fit_rows]):
             raise ValueError(f"feature {name!r} is constant in the half of the rows that fits")
@@ -77,7 +78,7 @@ def probe_features(
             }
             | {"shuffled": max(explained([rng.permutation(y)]) for _ in range(n_shuffles))}
             | {"unique": unique, "shared": variance - unique}
-            | {"decodable": decodability(white[0], y[fit_rows], white[1], y[test_rows])}
+            | {"decodable": ridge.accuracy(y[fit_rows], y[test_rows])}
             | {"chance": 1 / len(np.unique(y[test_rows]))}
         )
     return pd.DataFrame(rows)
@@ -91,6 +92,30 @@ def correlated_pairs(features: pd.DataFrame) -> pd.DataFrame:
         if (v := association(counts)) > 0.1 and chi2_contingency(counts).pvalue < 0.001:
             rows.append((a, b, v))
     return pd.DataFrame(rows, columns=["feature", "other", "cramers_v"])
+
+
+def massive_activations(rep: np.ndarray) -> list[str]:
+    """A sentence for a unit, and one for a few rows, that hold over half of the variance."""
+    chunks = [slice(i, i + CHUNK) for i in range(0, len(rep), CHUNK)]
+    mean = rep.mean(axis=0, dtype=np.float64)
+    by_unit, by_row = np.zeros(rep.shape[1]), np.zeros(len(rep))
+    for chunk in chunks:
+        squares = np.square(rep[chunk] - mean)
+        by_unit += squares.sum(axis=0)
+        by_row[chunk] = squares.sum(axis=1)
+    total, found = by_unit.sum(), []
+    if len(by_unit) > 2 and by_unit.max() > total / 2:
+        found.append(f"Unit {by_unit.argmax()} holds {by_unit.max() / total:.0%} of the variance.")
+    rows = np.flatnonzero(by_row > OUTSIZED * np.median(by_row))
+    if 0 < len(rows) < len(rep) / 4 and by_row[rows].sum() > total / 2:
+        gaps, listed = np.unique(np.diff(rows)), ", ".join(map(str, rows[:4]))
+        found.append(
+            f"{len(rows):,} of the rows hold {by_row[rows].sum() / total:.0%} of the variance, "
+            f"starting with {listed}."
+        )
+        if len(rows) > 2 and len(gaps) == 1 and gaps[0] > 1:
+            found[-1] += f" They are position {rows[0] % gaps[0]} of every {gaps[0]}."
+    return found
 
 
 def _one_hot(columns: Sequence[np.ndarray], rows: np.ndarray) -> sparse.csr_array:
