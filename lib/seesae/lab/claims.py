@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from seesae.lab._intervals import N_RESAMPLES, Estimate, Statistic
+from seesae.lab._intervals import Estimate, Statistic
 
 __all__ = [
     *("COLUMNS", "N_RESAMPLES", "ORIGINS", "TOO_FEW", "VERDICTS", "Statistic"),
