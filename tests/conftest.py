@@ -97,3 +97,28 @@ def library(tmp_path, monkeypatch):
 
     edit.folder = copy
     return edit
+
+
+@pytest.fixture(scope="session")
+def tiny_language_model(tmp_path_factory):
+    """The folder of a random GPT-2, whose tokens are bytes. Like GPT-2, it has no pad token."""
+    hf = pytest.importorskip("transformers")
+    import torch
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+    end, folder = "<|endoftext|>", tmp_path_factory.mktemp("models") / "tiny-gpt2"
+    tokens = [*sorted(pre_tokenizers.ByteLevel.alphabet()), end]
+    tokenizer = Tokenizer(models.BPE({token: i for i, token in enumerate(tokens)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    special = dict.fromkeys(("bos_token", "eos_token", "unk_token"), end)
+    hf.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, model_max_length=256, **special
+    ).save_pretrained(folder)
+    shape = {"n_layer": 6, "n_embd": 32, "n_head": 2, "n_positions": 256}
+    ids = dict.fromkeys(("bos_token_id", "eos_token_id"), tokens.index(end))
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        model = hf.GPT2LMHeadModel(hf.GPT2Config(vocab_size=len(tokens), **shape, **ids))
+    model.save_pretrained(folder)
+    return str(folder)

@@ -15,10 +15,10 @@ BATCH_SIZE = 32
 
 def load_pretrained(name: str, device: str = "cpu") -> tuple[Any, Any]:
     """A model in float32, and its image processor, by its name on the hub or from a folder."""
-    with loading("vision model", name) as transformers:
-        model = load_model(transformers, name, device)
+    with loading("vision model", name) as (transformers, folder):
+        model = load_model(transformers.AutoModel, folder, device)
         _vision_tower(model)
-        return model, transformers.AutoImageProcessor.from_pretrained(name)
+        return model, transformers.AutoImageProcessor.from_pretrained(folder)
 
 
 @torch.no_grad()
