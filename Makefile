@@ -4,18 +4,19 @@ BIN    := $(if $(and $(CONDA_PREFIX),$(wildcard $(CONDA_PREFIX)/bin/seesae)),$(C
 env     = $(if $(filter .venv/bin,$(BIN)),.venv/installed $(addprefix .venv/extra-,$(1)))
 PIP    := .venv/bin/python -m pip install --quiet --constraint constraints.txt
 PAPER  := $(basename $(notdir $(wildcard notebooks/*_[0-9][0-9]_*.ipynb)))
-TOOLS  := 00_tour cluster_your_data probe_your_model
+TOOLS  := 00_tour audit_your_sae cluster_your_data probe_your_model probe_your_text
 .PHONY: help figures quick verify test test-oldest lint format lab bench probe_pretrained $(PAPER) $(TOOLS)
 
 help:  ## This list. make NAME runs one notebook; `seesae list` names them
 	@sed -n 's/^\([a-z_]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "make %-17s %s\n", $$1, $$2}'
-figures: $(call env)  ## Regenerate figures/ at full size; an interrupted run resumes
+figures: $(call env,pretrained)  ## Regenerate figures/ at full size; an interrupted run resumes
 	"$(BIN)/seesae" figures --out figures
-quick: $(call env)  ## Every notebook at a small size, into build/quick/
+quick: $(call env,pretrained)  ## Every notebook at a small size, into build/quick/
 	"$(BIN)/seesae" figures --quick --out build/quick
-verify: $(call env)  ## Rerun into build/verify/ and compare with figures/; ONLY=NAME picks one
+verify: $(call env,pretrained)  ## Rerun into build/verify/ and compare with figures/; ONLY=NAME picks one
 	"$(BIN)/seesae" verify $(ONLY) --figures figures
 probe_pretrained: $(call env,pretrained)  ## Download two vision models, and probe them
+probe_your_text $(filter lm_%,$(PAPER)): $(call env,pretrained)
 $(PAPER) probe_pretrained: $(call env)
 	"$(BIN)/seesae" figures $@ --out figures
 $(TOOLS): $(call env)
@@ -45,5 +46,6 @@ instead, which on Linux downloads about 3 GB of CUDA. To avoid that, press Ctrl-
 	$(PYTHON) -m venv .venv
 	$(PIP) --no-deps --retries 1 --index-url $(TORCH_INDEX) torch || echo "$(NO_CPU_TORCH)" >&2
 	$(PIP) --editable '.[dev]' && touch $@
+figures quick verify: OR_GO_ON = || echo "The extra could not be installed: going on without it." >&2
 .venv/extra-%: .venv/installed
-	$(PIP) --editable '.[$*]' && touch $@
+	$(PIP) --retries 1 --editable '.[$*]' && touch $@ $(OR_GO_ON)

@@ -26,6 +26,7 @@ dependencies:
   - threadpoolctl>=3.5
   - pytorch-cpu>=2.6
   - tqdm>=4.66
+  - transformers>=4.50  # the pretrained extra
   - mypy>=1.13
   - nbstripout>=0.8
   - pytest>=8

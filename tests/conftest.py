@@ -118,7 +118,7 @@ def tiny_language_model(tmp_path_factory):
     shape = {"n_layer": 6, "n_embd": 32, "n_head": 2, "n_positions": 256}
     ids = dict.fromkeys(("bos_token_id", "eos_token_id"), tokens.index(end))
     with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
+        torch.default_generator.manual_seed(987)  # not one that a control with random weights takes
         model = hf.GPT2LMHeadModel(hf.GPT2Config(vocab_size=len(tokens), **shape, **ids))
     model.save_pretrained(folder)
     return str(folder)

@@ -32,6 +32,8 @@ def compare(saved: Path, rerun: Path, exact: bool) -> Result:
     try:
         if saved.name == "claims.csv":
             return _claims(read_claims([saved.parent]), read_claims([rerun.parent]), exact)
+        if saved.name == "models.csv":  # a commit is no matter of rounding
+            return _table(pd.read_csv(saved), pd.read_csv(rerun), exact=True)
         if saved.suffix == ".csv":
             return _table(pd.read_csv(saved), pd.read_csv(rerun), exact)
         if saved.suffix == ".png":

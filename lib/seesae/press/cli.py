@@ -40,8 +40,11 @@ def _run(args: argparse.Namespace) -> None:
 
 def _figures(args: argparse.Namespace) -> None:
     out = Path(args.out).expanduser()
-    make_figures(_chosen(args.names, with_tools=args.quick), out, args.quick)
-    print(out / "README.md")
+    skipped = make_figures(_chosen(args.names, with_tools=args.quick), out, args.quick)
+    lines = [f"Not remade: {why}" for why in skipped.values()]
+    if lines and args.names:
+        raise ValueError("\n".join(lines))
+    print(out / "README.md", *lines, sep="\n")
 
 
 def _verify(args: argparse.Namespace) -> None:
@@ -51,20 +54,28 @@ def _verify(args: argparse.Namespace) -> None:
     rerun = paths.build_dir() / "verify"
     if committed.resolve() == rerun:
         raise ValueError(f"{rerun} is where the rerun goes: copy it elsewhere to verify it")
-    make_figures(notebooks, rerun)
-    faults, account = verify(committed, rerun, [notebook.name for notebook in notebooks])
-    print(*account, *faults, sep="\n")
+    skipped = make_figures(notebooks, rerun)
+    names = [notebook.name for notebook in notebooks if notebook.name not in skipped]
+    faults, account = verify(committed, rerun, names)
+    print(*account, *faults, sep="\n", flush=True)
+    lines = [f"Not rerun, so not verified: {why}" for why in skipped.values()]
     if faults:
-        raise ValueError(f"{len(faults)} differences between {committed} and {rerun}")
-    print(f"All that was compared in {committed} agrees with the rerun.")
+        lines.insert(0, f"{len(faults)} differences between {committed} and {rerun}")
+    if faults or (skipped and args.names):
+        raise ValueError("\n".join(lines))
+    if skipped:
+        print(f"{len(names)} of {len(notebooks)} notebooks were rerun, and those agree.")
+        print(*lines, sep="\n")
+    else:
+        print(f"All that was compared in {committed} agrees with the rerun.")
 
 
 def _chosen(names: Sequence[str], with_tools: bool = False) -> list[Notebook]:
-    """The named notebooks, or else all the experiments that need no extra."""
+    """The named notebooks, or else all of the paper's."""
     notebooks = all_notebooks()
     for name in names:
         check_known("notebook", name, notebooks)
-    usual = [n for n in notebooks.values() if not n.extra and (n.part or with_tools)]
+    usual = [n for n in notebooks.values() if n._in_paper or with_tools]
     return [notebooks[name] for name in names] or usual
 
 

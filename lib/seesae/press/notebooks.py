@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,9 @@ from seesae.support import paths
 from seesae.support._record import file_hash, files_named_by
 from seesae.support.fingerprint import _reached, code_fingerprint, imported_modules
 
-PARTS = ("sae", "bias", "joint")  # notebooks named PART_NN_topic make the paper, in this order
+PARTS = ("sae", "bias", "joint", "lm")  # notebooks named PART_NN_topic, in the paper's order
 NUMERICAL = ("matplotlib", "numba", "numpy", "pandas", "scikit-learn", "scipy", "seaborn", "torch")
+_EXTRAS = {"pretrained": "transformers"}  # the package that each brings
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,22 @@ class Notebook:
         return self._content.metadata.get("seesae", {}).get("extra")
 
     @property
+    def _in_paper(self) -> bool:
+        """By its name, or else by its metadata."""
+        return bool(self.part or self._content.metadata.get("seesae", {}).get("paper"))
+
+    @property
+    def _lacks_extra(self) -> bool:
+        return self.extra in _EXTRAS and not find_spec(_EXTRAS[self.extra])
+
+    @property
+    def _packages(self) -> tuple[str, ...]:
+        """Those whose versions its results depend on."""
+        if self.extra in _EXTRAS and not self._lacks_extra:
+            return (*NUMERICAL, _EXTRAS[self.extra])
+        return NUMERICAL
+
+    @property
     def title(self) -> str:
         return self.cells[0].source.partition("\n")[0].removeprefix("# ")
 
@@ -76,7 +94,7 @@ class Notebook:
     def inputs(self) -> list[str]:
         """All that its results depend on: its cells, the code that it reaches, and its data."""
         data = [str(file_hash(path)) for path in self._files({}) if path != self.path]
-        code = code_fingerprint(self._modules(), NUMERICAL)
+        code = code_fingerprint(self._modules(), self._packages)
         return [code, *data, *(cell.source for cell in self.cells)]
 
     def _files(self, overrides: Mapping[str, Any]) -> list[Path]:

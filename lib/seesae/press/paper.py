@@ -18,6 +18,7 @@ PART_TITLES = {
     "sae": "SAEs you can see",
     "bias": "Biased representations",
     "joint": "Where the two meet",
+    "lm": "On a language model",
     None: "Further notebooks",
 }
 CONCLUSION = "## What we find at the default settings"

@@ -10,27 +10,29 @@ from joblib import Parallel, delayed
 
 from seesae.lab._workers import n_jobs, processes
 from seesae.press.notebooks import Notebook
+from seesae.press.runner import _Unavailable
 
 _LANES = 2  # at full size: while one notebook draws or starts up, the other keeps the cores busy
 
 
-def in_turn(run: Callable[[Notebook], None], notebooks: Sequence[Notebook]) -> None:
-    """One at a time, each with all the workers."""
+def in_turn(run: Callable[[Notebook], None], notebooks: Sequence[Notebook]) -> dict[str, str]:
+    """One at a time, each with all the workers. Returns why, for each that cannot run here."""
     clock = _Clock(notebooks)
     for notebook in notebooks:
         clock.finished(*_timed(run, notebook))
+    return clock.skipped
 
 
 def side_by_side(
     run: Callable[[Notebook], None], notebooks: Sequence[Notebook], lanes: int | None = None
-) -> None:
+) -> dict[str, str]:
     """Several at a time, the longest first, sharing the workers. By default, one on each core."""
     jobs, parent = n_jobs(), os.getpid()
     lanes = min(lanes or jobs, jobs, len(notebooks))
     if lanes < 2:
         return in_turn(run, notebooks)
 
-    def in_lane(notebook: Notebook) -> tuple[Notebook, float]:
+    def in_lane(notebook: Notebook) -> tuple[Notebook, float, str]:
         if os.getpid() != parent:
             os.environ["SEESAE_JOBS"] = str(math.ceil(jobs / lanes))
         return _timed(run, notebook)
@@ -39,24 +41,31 @@ def side_by_side(
     longest_first = sorted(notebooks, key=lambda notebook: -notebook.seconds)
     with processes(lanes):
         parallel = Parallel(return_as="generator_unordered", batch_size=1)
-        for notebook, seconds in parallel(map(delayed(in_lane), longest_first)):
-            clock.finished(notebook, seconds)
+        for outcome in parallel(map(delayed(in_lane), longest_first)):
+            clock.finished(*outcome)
+    return clock.skipped
 
 
 def report(line: str) -> None:
     print(line, file=sys.stderr, flush=True)
 
 
-def _run_all(run: Callable[[Notebook], None], notebooks: Sequence[Notebook], quick: bool) -> None:
+def _run_all(
+    run: Callable[[Notebook], None], notebooks: Sequence[Notebook], quick: bool
+) -> dict[str, str]:
     """At quick size, a sweep takes less time than starting workers for it."""
-    side_by_side(run, notebooks, None if quick else _LANES)
+    return side_by_side(run, notebooks, None if quick else _LANES)
 
 
-def _timed(run: Callable[[Notebook], None], notebook: Notebook) -> tuple[Notebook, float]:
+def _timed(run: Callable[[Notebook], None], notebook: Notebook) -> tuple[Notebook, float, str]:
+    """With the reason, if it cannot run here."""
     report(f"{notebook.name}: running")
     start = time.monotonic()
-    run(notebook)
-    return notebook, time.monotonic() - start
+    try:
+        run(notebook)
+    except _Unavailable as error:
+        return notebook, time.monotonic() - start, str(error)
+    return notebook, time.monotonic() - start, ""
 
 
 class _Clock:
@@ -65,11 +74,16 @@ class _Clock:
     def __init__(self, notebooks: Sequence[Notebook]) -> None:
         self.total, self.count = sum(notebook.seconds for notebook in notebooks), len(notebooks)
         self.start, self.done = time.monotonic(), list[float]()
+        self.skipped: dict[str, str] = {}
 
-    def finished(self, notebook: Notebook, seconds: float) -> None:
-        self.done.append(notebook.seconds)
-        line = f"[{len(self.done)}/{self.count}] {notebook.name}: done in {seconds:.0f} s"
-        if len(self.done) < self.count:
+    def finished(self, notebook: Notebook, seconds: float, why_not: str = "") -> None:
+        if why_not:
+            self.skipped[notebook.name] = why_not
+            self.total -= notebook.seconds
+        self.done.append(0 if why_not else notebook.seconds)
+        outcome = "skipped" if why_not else f"done in {seconds:.0f} s"
+        line = f"[{len(self.done)}/{self.count}] {notebook.name}: {outcome}"
+        if len(self.done) < self.count and not why_not:
             pace = (time.monotonic() - self.start) / max(sum(self.done), 1)
             line += f"; about {math.ceil(pace * (self.total - sum(self.done)) / 60)} min left"
         report(line)

@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
@@ -14,10 +15,10 @@ from seesae.support.files import write_text
 FILE = "environment.json"
 
 
-def write_environment(folder: Path) -> None:
+def write_environment(folder: Path, packages: Sequence[str] = NUMERICAL) -> None:
     machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} × {get_host_cpu_name()}"
     found = {"machine": machine, "python": platform.python_version()}
-    found |= {package: version(package) for package in NUMERICAL}
+    found |= {package: version(package) for package in packages}
     write_text(folder / FILE, json.dumps(found, indent=1, ensure_ascii=False) + "\n")
 
 

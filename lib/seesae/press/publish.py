@@ -29,8 +29,11 @@ def run_notebook(notebook: Notebook, overrides: Mapping[str, Any], out: Path) ->
         deliver([Delivery(out, notebook.name, files_in(results))], read)
 
 
-def make_figures(notebooks: Sequence[Notebook], out: Path, quick: bool = False) -> None:
-    """Bring each notebook's folder in `out` up to date, and the paper with them."""
+def make_figures(notebooks: Sequence[Notebook], out: Path, quick: bool = False) -> dict[str, str]:
+    """Bring each notebook's folder in `out` up to date, and the paper with them.
+
+    One that lacks its extra or its model keeps its folder as it is. Returns a line for each.
+    """
     if quick:
         paths.refuse_paper(out)
     _check_folder(out)
@@ -60,7 +63,7 @@ def make_figures(notebooks: Sequence[Notebook], out: Path, quick: bool = False) 
             (stamps / notebook.name).unlink(missing_ok=True)
             began, saved, inputs = time.time(), notebook._save_times(), notebook.inputs()
             with _execute(notebook, {"quick": True} if quick else {}) as (results, read):
-                write_environment(results)
+                write_environment(results, notebook._packages)
                 with FileLock(stamps / "paper.lock"):
                     _publish(out, {notebook.name: results}, read)
             known = {path.resolve() for path in (*saved, notebook.path)}
@@ -74,9 +77,10 @@ def make_figures(notebooks: Sequence[Notebook], out: Path, quick: bool = False) 
 
     stale = [notebook for notebook in notebooks if not is_current(notebook)]
     report(f"{len(notebooks) - len(stale)} of {len(notebooks)} notebooks are up to date")
-    _run_all(update, stale, quick)
+    skipped = _run_all(update, stale, quick)
     with FileLock(stamps / "paper.lock"):
         _publish(out, {}, [file for notebook in notebooks for file in notebook._files({})])
+    return dict(sorted(skipped.items()))
 
 
 def _publish(out: Path, results: Mapping[str, Path], inputs: Sequence[Path]) -> None:

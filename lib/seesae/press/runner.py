@@ -32,6 +32,10 @@ class NotebookError(Exception):
     """A notebook failed. The message is one line."""
 
 
+class _Unavailable(NotebookError):
+    """A notebook cannot run here, for want of its extra or its model. Others still can."""
+
+
 @contextmanager
 def execute(notebook: Notebook, overrides: Mapping[str, Any]) -> Iterator[Path]:
     """Run a notebook, and yield a temporary folder with all that it wrote, and its readable copy.
@@ -45,6 +49,9 @@ def execute(notebook: Notebook, overrides: Mapping[str, Any]) -> Iterator[Path]:
 @contextmanager
 def _execute(notebook: Notebook, overrides: Mapping[str, Any]) -> Iterator[tuple[Path, list[Path]]]:
     """The folder of results, and the files of data and code that the run is known to have read."""
+    if notebook._lacks_extra:
+        install = f"pip install '.[{notebook.extra}]'"
+        raise _Unavailable(f"{notebook.name}: it needs the {notebook.extra} extra: {install}")
     build = paths.build_dir()
     (build / "running").mkdir(parents=True, exist_ok=True)
     overrides = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in overrides.items()}
@@ -70,6 +77,8 @@ def _execute(notebook: Notebook, overrides: Mapping[str, Any]) -> Iterator[tuple
                     stderr_file=sys.stderr,
                 )
         except (papermill.PapermillExecutionError, RuntimeError) as error:
+            if getattr(error, "ename", None) == "ModelUnavailable":  # from seesae.probing
+                raise _Unavailable(f"{notebook.name}: {_cause(error)}") from None
             kept = (
                 f" (the failed notebook: {_keep(copy, 'failed', inputs)})" if copy.exists() else ""
             )
@@ -116,4 +125,5 @@ def _cause(error: Exception) -> str:
     if not isinstance(error, papermill.PapermillExecutionError):
         return " ".join(str(error).split())
     message = " ".join(error.evalue.split())
-    return message if error.ename == "ValueError" else f"{error.ename}: {message}"
+    is_ours = error.ename in ("ValueError", "ModelUnavailable")
+    return message if is_ours else f"{error.ename}: {message}"
