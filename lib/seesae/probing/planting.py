@@ -1,0 +1,32 @@
+"""Features of a known size planted in activations."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+
+def plant(
+    parts: Sequence[np.ndarray], shares: Any, frequency: float, seed: int
+) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """For each share, add a random direction to a random `frequency` of the rows of each part.
+
+    A feature of length a holds a² frequency (1 - frequency) of variance. Each gets the length that
+    makes this its share of the whole, planted features included, going by the first part.
+    Returns the new parts (rows, units), and where each feature is present (rows, features).
+    """
+    shares = np.asarray(shares, dtype=float)
+    if not 0 < frequency < 1:
+        raise ValueError(f"frequency must lie between 0 and 1; got {frequency!r}")
+    if shares.min() <= 0 or shares.sum() >= 1:
+        raise ValueError(
+            f"shares must be above 0, and sum to under 1; they sum to {shares.sum():g}"
+        )
+    rng = np.random.default_rng([seed, 1])  # with `seed` alone, these would be an SAE's first rows
+    total = parts[0].var(axis=0, dtype=np.float64).sum() / (1 - shares.sum())
+    lengths = np.sqrt(shares * total / (frequency * (1 - frequency)))
+    directions = rng.standard_normal((len(shares), parts[0].shape[1]))
+    directions *= (lengths / np.linalg.norm(directions, axis=1))[:, None]
+    present = [rng.random((len(part), len(shares))) < frequency for part in parts]
+    pairs = zip(parts, present, strict=True)
+    return [part + here @ directions.astype(part.dtype) for part, here in pairs], present
