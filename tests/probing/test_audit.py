@@ -23,6 +23,7 @@ from seesae.press.cli import main
 from seesae.probing import audit as audit_module
 from seesae.probing._audit_figure import MOST_DRAWN, draw_audit
 from seesae.probing.audit import Audit, audit_sae
+from seesae.probing.floor import predicted_floor
 from seesae.probing.report import split_rows
 from seesae.probing.saved import load_sae
 from seesae.support.style import use_style
@@ -154,6 +155,14 @@ def test_the_bracket_says_only_what_the_features_show(found, missed, words):
     rows += [(0.3, "unreadable", 0.1), (1e-5, "found", 0.4)]  # the probe reads neither
     report = pd.DataFrame(rows, columns=["share", "verdict", "from_input"])
     assert words in Audit(report, 0.1, 8, 0, 2, 0.5, 0.01).describe_floor()
+
+
+@pytest.mark.filterwarnings("ignore:the SAE reconstructs")
+def test_the_floor_is_predicted_as_from_all_the_latents_at_once():
+    (x, table), sae = planted(400), load_sae(OTHERS / "saelens6_jumprelu")
+    f = sae.encode(x)
+    expected = predicted_floor(x, sae.decode(f), f * sae.W_dec.norm(dim=1))
+    assert audit_sae(x, table, sae).predicted_floor == pytest.approx(expected, rel=1e-4)
 
 
 def test_any_kind_of_activations_gives_one_result_and_is_left_alone(tmp_path):

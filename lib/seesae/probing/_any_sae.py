@@ -52,6 +52,20 @@ class AnySAE:
             )
         return f, x_hat
 
+    def decoder_lengths(self, n_units: int) -> np.ndarray | None:
+        """Of each latent's direction, in the input's units, if the SAE shows its decoder."""
+        cfg = getattr(self.sae, "cfg", None)
+        if getattr(cfg, "normalize_activations", None) not in (None, False, "none"):
+            return None  # they differ from row to row
+        if getattr(cfg, "rescale_acts_by_decoder_norm", False):
+            return np.ones(self.n_latents)
+        for name in ("decoder", "W_dec"):
+            weights = getattr(self.sae, name, None)
+            if getattr(weights, "shape", None) == (self.n_latents, n_units):
+                rows = as_array(weights)
+                return np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))
+        return None
+
     def _run(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         with torch.no_grad(), _evaluating(self.sae):
             code = self.sae.encode(self.convert(rows))

@@ -44,7 +44,7 @@ class Audit:
     threshold: float
     """The correlation from which a feature counts as read."""
     predicted_floor: float
-    """From the SAE's error alone: a rough guide, fitted on distilgpt2 in `lm_02_floor`."""
+    """From the SAE alone: a rough guide, fitted on distilgpt2 in `lm_02_floor`."""
 
     @property
     def largest_missed(self) -> float:
@@ -153,7 +153,9 @@ def audit_sae(
         n_dead=int((n_fired == 0).sum()),
         l0=float(l0),
         threshold=threshold,
-        predicted_floor=predicted_floor(_rows(x, sample), x_hat[sample]),
+        predicted_floor=predicted_floor(
+            _rows(x, sample), x_hat[sample], _weakest(model, x, sample)
+        ),
     )
 
 
@@ -190,6 +192,17 @@ def _run(
         n_fired += np.count_nonzero(f, axis=0)
         sums[half].add(f, y)
     return x_hat, n_fired, sums
+
+
+def _weakest(model: AnySAE, x: np.ndarray, sample: np.ndarray) -> np.ndarray | None:
+    """The length of each row's weakest active latent, which is all that the floor needs of them."""
+    if (decoder := model.decoder_lengths(x.shape[1])) is None:
+        return None
+    step, weakest = max(_LEAST_BATCH, _BATCH // model.n_latents), []
+    for i in range(0, len(sample), step):
+        lengths = np.abs(model(_rows(x, sample[i : i + step]))[0]) * decoder
+        weakest.append(lengths.min(axis=1, where=lengths > 0, initial=np.inf))
+    return np.nan_to_num(np.concatenate(weakest), posinf=0)[:, None]
 
 
 def _untrained(
