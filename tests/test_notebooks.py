@@ -14,6 +14,7 @@ import pytest
 from seesae.press.cli import main
 from seesae.press.notebooks import all_notebooks
 from seesae.press.paper import CONCLUSION, compose_paper, read_claims
+from seesae.probing._download import PINNED
 from seesae.support import paths
 from seesae.support._record import read_record
 from seesae.support.fingerprint import folder_fingerprint
@@ -23,7 +24,8 @@ FIGURES = paths.CHECKOUT / "figures"
 RELEASED_PARAMETERS = json.loads(
     (Path(__file__).parent / "data/released_parameters.json").read_bytes()
 )
-REWRITTEN = ("00_", "sae_", "bias_")
+REWRITTEN = ("00_", "sae_", "bias_", "joint_", "lm_", "probe_pretrained", "probe_your_text")
+RUNNABLE = [name for name, n in NOTEBOOKS.items() if not n.extra or "model" in n.parameters]
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
@@ -74,8 +76,10 @@ def test_a_design_from_a_cell_joins_the_contest(tmp_path):
     assert "TopK" in read_claims([tmp_path / "out"]).note[0].replace("BatchTopK", "")
 
 
-@pytest.mark.parametrize("name", [name for name, n in NOTEBOOKS.items() if not n.extra])
-def test_it_runs_at_quick_size_and_running_its_cells_again_changes_nothing(name, tmp_path, capfd):
+@pytest.mark.parametrize("name", RUNNABLE)
+def test_it_runs_at_quick_size_and_running_its_cells_again_changes_nothing(
+    name, tmp_path, capfd, request, monkeypatch
+):
     """The copy runs all, and then each cell again from the last up, as one might in JupyterLab."""
     notebook, out = nbformat.read(NOTEBOOKS[name].path, as_version=4), tmp_path / "out"
     code = [cell.source for cell in notebook.cells[2:] if cell.cell_type == "code"]
@@ -87,7 +91,11 @@ def test_it_runs_at_quick_size_and_running_its_cells_again_changes_nothing(name,
         cells = [c for cell in code for c in (cell, f"_saved = {files}", cell, check)]
     notebook.cells[2:] = map(nbformat.v4.new_code_cell, cells)
     nbformat.write(notebook, copy := tmp_path / f"{name}.ipynb")
-    assert main(["run", str(copy), "-p", "quick", "true", "--out", str(out)]) == 0
+    options = ["-p", "quick", "true", "--out", str(out)]
+    if NOTEBOOKS[name].extra:
+        options += ["-p", "model", request.getfixturevalue("tiny_language_model")]
+        monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    assert main(["run", str(copy), *options]) == 0
 
     assert "plain loop" not in capfd.readouterr().err
     assert not json.loads((out / "parameters.json").read_bytes())["stale"]
@@ -96,6 +104,8 @@ def test_it_runs_at_quick_size_and_running_its_cells_again_changes_nothing(name,
         image.with_suffix(s).exists() for image in images for s in (".pdf", ".csv")
     )
     assert str(tmp_path) not in (out / "README.md").read_text(encoding="utf-8")
+    if NOTEBOOKS[name].extra:
+        assert pd.read_csv(out / "models.csv").commit.str.startswith("sha256:").all()
     if NOTEBOOKS[name].part:
         claims = read_claims([out])
         assert list(claims.id) == list(read_claims([FIGURES / name]).id)
@@ -135,10 +145,16 @@ def test_the_paper_opens_with_each_notebooks_new_finding():
     assert findings and all(finding in opening for finding in findings)
 
 
-@pytest.mark.parametrize("name", [name for name, n in NOTEBOOKS.items() if n.part or n.extra])
+@pytest.mark.parametrize("name", [name for name, n in NOTEBOOKS.items() if n._in_paper])
 def test_the_committed_copy_was_made_from_the_committed_notebook(name):
     readable = (FIGURES / name / "README.md").read_text(encoding="utf-8")
     assert all(cell.source in readable for cell in NOTEBOOKS[name].cells), f"run `make {name}`"
+
+
+@pytest.mark.parametrize("name", [name for name, n in NOTEBOOKS.items() if n._in_paper and n.extra])
+def test_the_committed_results_came_from_the_pinned_models(name):
+    models = pd.read_csv(FIGURES / name / "models.csv")
+    assert len(models) and list(models.commit) == [PINNED[model] for model in models.model]
 
 
 def test_every_committed_file_is_in_its_folders_record():

@@ -10,6 +10,7 @@ import sys
 import tomllib
 import venv
 from importlib.metadata import distributions
+from importlib.util import find_spec
 
 import pytest
 import yaml
@@ -39,7 +40,7 @@ def test_conda_lists_the_same_dependencies():
         d for d in conda["dependencies"] if isinstance(d, str) and not re.match("pip|python", d)
     ]
     renamed = [d.replace("pytorch-cpu", "torch").replace("-base", "") for d in listed]
-    assert sorted(renamed) == sorted(NEEDED)
+    assert sorted(renamed) == sorted(NEEDED + PROJECT["optional-dependencies"]["pretrained"])
 
 
 def test_every_dependency_is_pinned_within_its_range():
@@ -110,6 +111,30 @@ def test_a_failure_of_the_cpu_index_is_told(tmp_path):
     assert "no route" in result.stderr and "3 GB of CUDA" in result.stderr
 
 
+def test_the_paper_goes_on_without_the_extra_and_a_notebook_that_needs_it_does_not(tmp_path):
+    """With stand-ins for a pip that fails, and for seesae."""
+    for name in ("Makefile", "pyproject.toml", "constraints.txt"):
+        shutil.copy(CHECKOUT / name, tmp_path)
+    for folder in (".venv/bin", "notebooks"):
+        (tmp_path / folder).mkdir(parents=True)
+    for name in (".venv/installed", "notebooks/lm_01_a.ipynb", "notebooks/sae_01_a.ipynb"):
+        (tmp_path / name).touch()
+    for name, code in {"python": 'echo pip "$@"; exit 1', "seesae": "echo ran"}.items():
+        (tmp_path / ".venv/bin" / name).write_text(f"#!/bin/sh\n{code}\n")
+        (tmp_path / ".venv/bin" / name).chmod(0o755)
+
+    def installs_and_runs(target):
+        command = ["make", "-s", target, "CONDA_PREFIX="]
+        said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+        return ".[pretrained]" in said, "ran" in said.split()
+
+    for target in ("figures", "quick", "verify"):
+        assert installs_and_runs(target) == (True, True)
+    for target in ("lm_01_a", "probe_pretrained", "probe_your_text"):
+        assert installs_and_runs(target) == (True, False)
+    assert installs_and_runs("sae_01_a") == (False, True)
+
+
 def test_make_sets_up_an_environment_unless_one_is_active(tmp_path):
     assert "-m venv .venv" in make("figures")
     (tmp_path / "bin").mkdir()
@@ -157,7 +182,7 @@ def test_a_page_has_working_links_and_code(page, tmp_path):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_package_works_from_another_folder(source, tmp_path):
+def test_an_installed_package_works_from_another_folder(source, tmp_path, request):
     """The new environment borrows this one's dependencies, which take minutes to install."""
 
     def run(*command, cwd=tmp_path):
@@ -193,6 +218,13 @@ def test_an_installed_package_works_from_another_folder(source, tmp_path):
         assert "sae.baseline.lollipops" in (tmp_path / "paper" / "claims.csv").read_text(
             encoding="utf-8"
         )
+        tools = {"audit_your_sae": []}
+        if find_spec("transformers"):
+            tiny = request.getfixturevalue("tiny_language_model")
+            tools["probe_your_text"] = ["-p", "model", tiny]
+        for name, options in tools.items():
+            run(seesae, "run", name, "-p", "quick", "true", *options, "--out", name)
+            assert list((tmp_path / name).glob("*.png"))
     else:
         run(seesae, "run", "probe_your_model", "--out", "result")
         assert (tmp_path / "result" / "report.png").exists()
