@@ -44,7 +44,7 @@ class Audit:
     threshold: float
     """The correlation from which a feature counts as read."""
     predicted_floor: float
-    """From the SAE alone: a rough guide, fitted on distilgpt2 in `lm_02_floor`."""
+    """From the SAE alone: a rough guide, tested on distilgpt2 in `lm_02_floor`."""
 
     @property
     def largest_missed(self) -> float:

@@ -4,6 +4,7 @@
 """
 
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -68,17 +69,26 @@ def _sample(model: str, n_documents: int, device: str) -> Tensor:
         raise ValueError(f"{model!r} has no end-of-text token: it must be a causal language model")
     start = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
     draws = torch.rand(n_documents, LENGTH, generator=torch.Generator().manual_seed(0))
+    network.generation_config = type(network.generation_config)()  # with no penalties of its own
     batches = []
     for batch in progress(draws.to(device).split(128), "sampling"):
-        tokens, past = [torch.full((len(batch), 1), start, device=device)], None
-        for draw in batch.T:
-            output = network(tokens[-1], past_key_values=past, use_cache=True)
-            logits, past = output.logits[:, -1], output.past_key_values
-            logits[:, tokenizer.eos_token_id] = -torch.inf
-            totals = logits.softmax(-1).cumsum(-1)
-            tokens.append(torch.searchsorted(totals, draw[:, None] * totals[:, -1:]))
-        batches.append(torch.cat(tokens, dim=1).cpu())
+        first = torch.full((len(batch), 1), start, device=device)
+        tokens = network.generate(
+            first,
+            attention_mask=torch.ones_like(first),
+            max_new_tokens=LENGTH,
+            logits_processor=[partial(_only_the_drawn, batch, tokenizer.eos_token_id)],
+        )
+        batches.append(tokens.cpu())
     return torch.cat(batches)
+
+
+def _only_the_drawn(draws: Tensor, end: int, so_far: Tensor, logits: Tensor) -> Tensor:
+    """Leaves greedy decoding one token: that on which each document's next uniform draw falls."""
+    logits[:, end] = -torch.inf
+    totals = logits.softmax(-1).cumsum(-1)
+    drawn = torch.searchsorted(totals, draws[:, so_far.shape[1] - 1, None] * totals[:, -1:])
+    return torch.full_like(logits, -torch.inf).scatter(1, drawn, 0.0)
 
 
 class _Enough(Exception):
@@ -109,5 +119,5 @@ def _read(model: str, tokens: Tensor, layer: int, device: str) -> Tensor:
 
 if __name__ == "__main__":
     sampled = _sample(_AUTHOR, _N_COMMITTED, "cpu").to(torch.uint16)
-    with atomically(_COMMITTED) as partial:
-        partial.write_bytes(save({"tokens": sampled}))
+    with atomically(_COMMITTED) as path:
+        path.write_bytes(save({"tokens": sampled}))
