@@ -57,7 +57,7 @@ class Settings:
             "encoder_norm": "none",
             "batch_size": 256,
             "learning_rate": 1e-3,
-            "ghost_weight": 0.0,  # it is summed over dead features, and swamps a wide SAE
+            "ghost_weight": 0.0,  # in lm_03, AuxK ends with the lower error
             "aux_weight": 1 / 32,  # as in Gao et al. (arXiv 2406.04093)
             "aux_k": 2 * k,  # they take half the inputs, which is slow on a CPU
             "dead_after": 10_000,
