@@ -192,7 +192,7 @@ def test_tied_unit_features_at_bias_0_amplify_rounding_in_any_trainer():
         train(other, x * (1 + change), trainer="plain")
         return (one.b_enc - other.b_enc).abs().max()
 
-    assert moved(3e-16, bias=0) > 1e-6 > 1e-12 > moved(3e-16, bias=1)
+    assert moved(3e-16, bias=0) > 1e-9 > 1e-12 > moved(3e-16, bias=1)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from seesae.lab._intervals import N_RESAMPLES as N_RESAMPLES
 from seesae.lab._intervals import Estimate, Statistic
 
 __all__ = [
