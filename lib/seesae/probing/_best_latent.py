@@ -1,6 +1,10 @@
 """The latent that follows a target best, found without holding every row's latents at once."""
 
+from typing import Any
+
 import numpy as np
+
+from seesae.support.checks import as_array
 
 
 class Correlations:
@@ -28,19 +32,26 @@ class Correlations:
         return self.products / np.where(spread > 0, spread, np.inf)[:, None]
 
 
-def best_latents(fit: Correlations, test: Correlations) -> tuple[np.ndarray, np.ndarray]:
+def best_latents(fit: np.ndarray, test: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each target, the latent that correlates most on `fit`, and its correlation on `test`.
 
-    The sign is chosen on `fit` too, so a latent may mark a feature by falling silent.
+    Both are correlations: (latents, targets). The sign is chosen on `fit` too, so a latent may
+    mark a feature by falling silent.
     """
-    on_fit = fit.values()
-    latents, targets = np.abs(on_fit).argmax(axis=0), np.arange(on_fit.shape[1])
-    return latents, np.sign(on_fit[latents, targets]) * test.values()[latents, targets]
+    latents, targets = np.abs(fit).argmax(axis=0), np.arange(fit.shape[1])
+    return latents, np.sign(fit[latents, targets]) * test[latents, targets]
+
+
+def unit_columns(columns: Any) -> np.ndarray:
+    """Each column centred and of length 1, or all 0 if it is constant."""
+    columns = as_array(columns).astype(float)
+    columns -= columns[0].copy()  # so that a constant column becomes exactly 0
+    columns -= columns.mean(axis=0)
+    lengths = np.sqrt(np.einsum("ij,ij->j", columns, columns))
+    columns /= np.where(lengths > 0, lengths, 1)
+    return columns
 
 
 def standardised(values: np.ndarray) -> np.ndarray:
     """Each column at mean 0 and variance 1, or all 0 if it is constant."""
-    near = values - values[0]
-    near -= near.mean(axis=0)
-    spread = near.std(axis=0)
-    return near / np.where(spread > 0, spread, np.inf)
+    return unit_columns(values) * len(values) ** 0.5

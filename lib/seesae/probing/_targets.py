@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from seesae.probing.inputs import feature_classes
+from seesae.probing.inputs import _check_rows, feature_classes
 from seesae.support.checks import as_array
 from seesae.support.tables import find_column, numbers
 
@@ -22,11 +22,7 @@ def targets_of(
     classes, each is a target, against the rest.
     """
     table = _as_table(features)
-    if len(table) != n_rows:
-        raise ValueError(
-            f"the activations have {n_rows} rows but the features have {len(table)}: they must be "
-            "the same examples in the same order (check `header_row`, and look for empty rows)"
-        )
+    _check_rows(table, n_rows)
     measured = _found(table, continuous)
     names, values = [], []
     for name in dict.fromkeys((_found(table, columns) or list(table.columns)) + measured):

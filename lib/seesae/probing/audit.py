@@ -15,10 +15,11 @@ from seesae.probing._any_sae import AnySAE
 from seesae.probing._best_latent import Correlations, best_latents, standardised
 from seesae.probing._ridge import Ridge
 from seesae.probing._targets import targets_of
-from seesae.probing.floor import predicted_floor
+from seesae.probing.floor import FOUND, predicted_floor
 from seesae.probing.inputs import LEAST_PER_CLASS, LEAST_ROWS
 from seesae.probing.report import split_rows
 from seesae.probing.saved import load_sae
+from seesae.sae.training import _USELESS
 from seesae.support._messages import progress
 from seesae.support.checks import _check_memory, as_array, check_count, check_positive
 
@@ -26,7 +27,6 @@ _BATCH = 2**21  # values of the latents that are held at once
 _LEAST_BATCH = 64  # rows, however many the latents
 _FLOOR_ROWS = 8192  # from which the floor is predicted
 _CHANCE = 3  # standard errors of a correlation, under which no threshold may lie
-_USELESS = 0.95  # an FVU that is no better than the mean's
 _BYTES = 36  # that the probes take, for each value of the activations
 
 
@@ -91,7 +91,7 @@ def audit_sae(
     *,
     columns: Sequence[str] | None = None,
     continuous: Sequence[str] | None = None,
-    threshold: float = 0.5,
+    threshold: float = FOUND,
     seed: int = 0,
     n_untrained: int = 3,
 ) -> Audit:
@@ -133,7 +133,7 @@ def audit_sae(
     # Squaring one half's covariances would add their noise; the product of the two halves does not.
     fit, test = (t.T @ (x[rows] - mean) / len(t) for rows, t in zip(halves, targets, strict=True))
     report["share"] = ((fit * test).sum(axis=1) / variance).clip(0, 1)
-    report["latent"], report["score"] = best_latents(*sums)
+    report["latent"], report["score"] = best_latents(*(half.values() for half in sums))
     controls = [
         _untrained(x, mean, halves, targets, model.n_latents, max(1, round(l0)), [seed, 2, i])
         for i in range(n_untrained)
@@ -222,7 +222,7 @@ def _untrained(
         z = torch.from_numpy(x[rows] - mean).float() @ encoder
         values, winners = z.topk(k, dim=1, sorted=False)
         sums[half].add(torch.zeros_like(z).scatter(1, winners, values.relu()).double().numpy(), y)
-    return best_latents(*sums)[1]
+    return best_latents(*(half.values() for half in sums))[1]
 
 
 def _probe(halves: list[np.ndarray], targets: list[np.ndarray]) -> list[float]:

@@ -51,11 +51,7 @@ def feature_classes(
     `columns` picks them, by default all. Those in `continuous` are cut into `n_bins` quantiles.
     """
     check_count("n_bins", n_bins, least=2)
-    if len(table) != n_rows:
-        raise ValueError(
-            f"the activations have {n_rows} rows but the features have {len(table)}: they must be "
-            "the same examples in the same order (check `header_row`, and look for empty rows)"
-        )
+    _check_rows(table, n_rows)
     binned = [find_column(table, name) for name in continuous or ()]
     names = [find_column(table, name) for name in columns] if columns else list(table.columns)
     names = list(dict.fromkeys(names + binned))
@@ -64,6 +60,14 @@ def feature_classes(
             f"{len(names)} features is over the limit of {MAX_FEATURES}: set `columns`"
         )
     return pd.DataFrame({n: _classes(table, n, n_bins if n in binned else None) for n in names})
+
+
+def _check_rows(table: pd.DataFrame, n_rows: int) -> None:
+    if len(table) != n_rows:
+        raise ValueError(
+            f"the activations have {n_rows} rows but the features have {len(table)}: they must be "
+            "the same examples in the same order (check `header_row`, and look for empty rows)"
+        )
 
 
 def _classes(table: pd.DataFrame, name: str, n_bins: int | None) -> pd.Series:

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from seesae.probing._best_latent import best_latents, unit_columns
 from seesae.probing._ridge import Ridge
-from seesae.support.checks import as_array, as_matrix
+from seesae.support.checks import as_matrix
 
 
 def best_correlation(units_fit: Any, y_fit: Any, units_test: Any, y_test: Any) -> np.ndarray:
@@ -15,8 +16,7 @@ def best_correlation(units_fit: Any, y_fit: Any, units_test: Any, y_test: Any) -
     The unit and its sign are picked on the fitting rows. A unit that never varies scores 0.
     """
     fit, test = _correlations(units_fit, y_fit), _correlations(units_test, y_test)
-    best = np.abs(fit).argmax(axis=0), np.arange(fit.shape[1])
-    return np.sign(fit[best]) * test[best]
+    return best_latents(fit, test)[1]
 
 
 def ridge_correlation(units_fit: Any, y_fit: Any, units_test: Any, y_test: Any) -> np.ndarray:
@@ -25,7 +25,7 @@ def ridge_correlation(units_fit: Any, y_fit: Any, units_test: Any, y_test: Any) 
     The columns share one penalty.
     """
     ridge = Ridge(as_matrix("units_fit", units_fit), as_matrix("units_test", units_test))
-    return np.diag(_correlations(ridge.predict(_standard(y_fit))[1], y_test))
+    return np.diag(_correlations(ridge.predict(unit_columns(y_fit))[1], y_test))
 
 
 def ridge_accuracy(
@@ -43,20 +43,12 @@ def variance_shares(x_fit: Any, y_fit: Any, x_test: Any, y_test: Any) -> np.ndar
     `variance_explained` is low by that noise, which hides shares of a few in ten thousand.
     """
     x_fit, x_test = as_matrix("x_fit", x_fit), as_matrix("x_test", x_test)
-    fit, test = (x.T @ _standard(y) / len(x) ** 0.5 for x, y in [(x_fit, y_fit), (x_test, y_test)])
+    fit, test = (
+        x.T @ unit_columns(y) / len(x) ** 0.5 for x, y in [(x_fit, y_fit), (x_test, y_test)]
+    )
     return (fit * test).sum(axis=0) / np.sqrt(x_fit.var(axis=0).sum() * x_test.var(axis=0).sum())
 
 
 def _correlations(units: Any, y: Any) -> np.ndarray:
     """(units, features)"""
-    return _standard(units).T @ _standard(y)
-
-
-def _standard(columns: Any) -> np.ndarray:
-    """Centred, and of length 1."""
-    columns = as_array(columns).astype(float)
-    columns -= columns[0].copy()  # so that a constant column becomes exactly 0
-    columns -= columns.mean(axis=0)
-    lengths = np.sqrt(np.einsum("ij,ij->j", columns, columns))
-    columns /= np.where(lengths > 0, lengths, 1)
-    return columns
+    return unit_columns(units).T @ unit_columns(y)
