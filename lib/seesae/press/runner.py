@@ -17,6 +17,7 @@ from seesae.press import _witness
 from seesae.press.notebooks import Notebook
 from seesae.press.readable import write_readable
 from seesae.support import paths
+from seesae.support._look import USUAL, Look
 from seesae.support._messages import UNATTENDED
 from seesae.support._record import Delivery, deliver, read_record
 
@@ -47,7 +48,9 @@ def execute(notebook: Notebook, overrides: Mapping[str, Any]) -> Iterator[Path]:
 
 
 @contextmanager
-def _execute(notebook: Notebook, overrides: Mapping[str, Any]) -> Iterator[tuple[Path, list[Path]]]:
+def _execute(
+    notebook: Notebook, overrides: Mapping[str, Any], look: Look = USUAL
+) -> Iterator[tuple[Path, list[Path]]]:
     """The folder of results, and the files of data and code that the run is known to have read."""
     if notebook._lacks_extra:
         install = f"pip install '.[{notebook.extra}]'"
