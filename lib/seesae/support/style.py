@@ -11,6 +11,8 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from seesae.support._ticks import draw_ticks_as_math
+
 # Okabe and Ito's palette, which is safe for the common kinds of colour blindness.
 BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"
 PINK, SKY, GREY, BLACK = "#CC79A7", "#56B4E9", "#8C8C8C", "#222222"
@@ -37,6 +39,7 @@ def use_style() -> None:
             "text.parse_math": False,  # a column named "cost $ a_b $" is drawn as typed
         }
     )
+    draw_ticks_as_math()
 
 
 def panels(
