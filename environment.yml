@@ -9,8 +9,10 @@ dependencies:
   - filelock>=3.13
   - ipykernel>=6.29
   - ipywidgets>=8.1
+  - jinja2>=3.1
   - joblib>=1.5
   - jupyterlab>=4.2
+  - markdown-it-py>=3.0
   - matplotlib-base>=3.10
   - numba>=0.61
   - numpy>=2.0
@@ -26,6 +28,7 @@ dependencies:
   - threadpoolctl>=3.5
   - pytorch-cpu>=2.6
   - tqdm>=4.66
+  - typst-py>=0.15
   - transformers>=4.50  # the pretrained extra
   - mypy>=1.13
   - nbstripout>=0.8
