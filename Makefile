@@ -5,12 +5,14 @@ env     = $(if $(filter .venv/bin,$(BIN)),.venv/installed $(addprefix .venv/extr
 PIP    := .venv/bin/python -m pip install --quiet --constraint constraints.txt
 PAPER  := $(basename $(notdir $(wildcard notebooks/*_[0-9][0-9]_*.ipynb)))
 TOOLS  := 00_tour audit_your_sae cluster_your_data probe_your_model probe_your_text
-.PHONY: help figures quick verify test test-oldest lint format lab bench probe_pretrained $(PAPER) $(TOOLS)
+.PHONY: help figures paper quick verify test test-oldest lint format lab bench probe_pretrained $(PAPER) $(TOOLS)
 
 help:  ## This list. make NAME runs one notebook; `seesae list` names them
 	@sed -n 's/^\([a-z_]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "make %-17s %s\n", $$1, $$2}'
 figures: $(call env,pretrained)  ## Regenerate figures/ at full size; an interrupted run resumes
 	"$(BIN)/seesae" figures --out figures
+paper: $(call env)  ## Compose the paper again from paper/paper.md and figures/, running no notebook
+	"$(BIN)/seesae" paper --out figures
 quick: $(call env,pretrained)  ## Every notebook at a small size, into build/quick/
 	"$(BIN)/seesae" figures --quick --out build/quick
 verify: $(call env,pretrained)  ## Rerun into build/verify/ and compare with figures/; ONLY=NAME picks one
@@ -27,7 +29,8 @@ test-oldest: $(call env)  ## Run the tests of tables and notebooks on the oldest
 	"$(BIN)/python" -m pip install --quiet --upgrade --no-deps --target build/oldest pytz tzdata \
 	  "$$(sed -n 's/.*"pandas>=\(.*\)",/pandas==\1/p' pyproject.toml)"
 	PYTHONPATH="$(CURDIR)/build/oldest" "$(BIN)/python" -m pytest --numprocesses auto --maxprocesses 4 \
-	  tests/support tests/probing tests/test_metrics.py tests/lab/test_claims.py tests/press/test_verify.py tests/test_notebooks.py
+	  tests/support tests/probing tests/test_metrics.py tests/lab/test_claims.py tests/press/test_verify.py \
+	  tests/press/test_paper.py tests/test_notebooks.py
 lint: $(call env)  ## ruff on all the code, and mypy on the library
 	"$(BIN)/ruff" check . && "$(BIN)/ruff" format --check . && "$(BIN)/mypy"
 format: $(call env)  ## Format the code, and strip the notebooks' outputs

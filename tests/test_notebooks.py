@@ -13,7 +13,7 @@ import pytest
 
 from seesae.press.cli import main
 from seesae.press.notebooks import all_notebooks
-from seesae.press.paper import CONCLUSION, compose_paper, read_claims
+from seesae.press.paper import CONCLUSION, read_claims
 from seesae.probing._download import PINNED
 from seesae.support import paths
 from seesae.support._record import read_record
@@ -132,17 +132,13 @@ def test_the_committed_paper_is_whole():
     judged = claims[claims.notebook.str.startswith(REWRITTEN)]
     assert judged.control.notna().all() and judged.origin.notna().all()
     assert "too few seeds" not in set(claims.verdict)
-    for link in re.findall(r"\]\(([^)]+)\)", (FIGURES / "README.md").read_text(encoding="utf-8")):
-        assert (FIGURES / link).exists()
 
 
-def test_the_paper_opens_with_each_notebooks_new_finding():
-    page, _ = compose_paper({name: FIGURES / name for name in NOTEBOOKS})
-    assert page == (FIGURES / "README.md").read_text(encoding="utf-8")
+def test_the_appendix_has_each_notebooks_finding():
+    appendix = (FIGURES / "appendix.md").read_text(encoding="utf-8")
     cells = [cell.source for notebook in NOTEBOOKS.values() for cell in notebook.cells]
     findings = [c.split(CONCLUSION)[1].strip().splitlines()[0] for c in cells if CONCLUSION in c]
-    opening = page.split("### How to read a verdict")[0]
-    assert findings and all(finding in opening for finding in findings)
+    assert findings and all(finding in appendix for finding in findings)
 
 
 @pytest.mark.parametrize("name", [name for name, n in NOTEBOOKS.items() if n._in_paper])

@@ -181,7 +181,8 @@ if not busy.exists():
     process.send_signal(how)
     assert process.wait(60) != 0
     wait_for(lambda: not any(p.is_running() and p.status() != "zombie" for p in family))
-    assert everything(out) == before and not (out / "sae_02_b").exists()
+    assert before.items() <= everything(out).items() and not (out / "sae_02_b").exists()
+    assert (out / "paper.pdf").exists() == (how == signal.SIGINT)  # of the one that finished
     assert seesae("figures", "--out", out) == 0
     assert everything(out / "sae_01_a").items() <= before.items()
     assert (out / "sae_02_b" / "out.txt").read_text() == "2"

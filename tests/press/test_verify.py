@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from seesae.press.cli import main
-from seesae.press.publish import _publish
+from seesae.press.publish import _make_paper
 from seesae.press.verify import _verify
 from seesae.support._record import RECORD, file_hash, read_record
 
@@ -42,6 +42,8 @@ SPOILS = {
     "sae_01_a/claims.csv": edit("sae_01_a/claims.csv", "It is up.", "It is far up."),
     "sae_01_a/README.md": edit("sae_01_a/README.md", "A caption.", "A proof."),
     "claims.csv": edit("claims.csv", "reproduced", "not reproduced"),
+    "appendix.md": edit("appendix.md", "It is up.", "It is down."),
+    "paper.pdf": lambda out: shutil.copy(out / "sae_01_a/line.pdf", out / "paper.pdf"),
     "README.md": edit("README.md", "1 reproduced", "2 reproduced"),
 }
 
@@ -68,7 +70,7 @@ def test_each_spoiling_is_named(shelf, tmp_path, capsys, machine):
         edit("sae_01_a/environment.json", '"python": "', '"python": "not ')(out)
         edit("sae_01_a/line.csv", ",3\n", ",3.01\n")(out)  # as rounding would
         rewrite_records(out)
-        _publish(out, {}, [])
+        _make_paper(out)
     status, account = verify(out)
     assert status == 0 and f"made in {machine} environment" in account
     assert ("not compared: line.csv: single cells" in account) == (machine == "another")

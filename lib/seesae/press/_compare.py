@@ -49,6 +49,20 @@ def compare(saved: Path, rerun: Path, exact: bool) -> Result:
     return Result("", left_out="its contents, but for the hash")
 
 
+def part_of_paper(saved: Path, composed: Path, digest: str) -> Result:
+    """Its text is the same on any machine. Another Typst may set that text to other bytes."""
+    if saved.suffix == ".pdf":
+        content = saved.read_bytes()
+        if not content.rstrip().endswith(b"%%EOF"):
+            return Result("", ["it is not a whole PDF"])
+        if digest.encode() not in content:
+            return Result("", ["it was set from other words or figures"])
+        return Result("by its digest", left_out="its layout, though it has the right contents")
+    if saved.suffix == ".png":
+        return compare(saved, composed, exact=False)
+    return _page(text(saved), text(composed), exact=True)
+
+
 def text(path: Path) -> str:
     return path.read_text(encoding="utf-8", errors="replace")
 

@@ -7,13 +7,13 @@ from typing import Any
 
 from seesae.press._stamps import Run, lock
 from seesae.press.notebooks import Notebook, all_notebooks
-from seesae.press.paper import compose_paper
+from seesae.press.paper import _Paper
 from seesae.press.progress import _run_all, report
+from seesae.press.provenance import FILE
 from seesae.press.runner import _execute
 from seesae.support import paths
 from seesae.support._look import USUAL, Look
-from seesae.support._record import Delivery, deliver, files_in
-from seesae.support.files import write_table, write_text
+from seesae.support._record import Delivery, deliver, files_in, read_record
 
 
 def run_notebook(
@@ -30,6 +30,7 @@ def make_figures(notebooks: Sequence[Notebook], out: Path, quick: bool = False) 
     """Bring each notebook's folder in `out` up to date, and the paper with them.
 
     One that lacks its extra or its model keeps its folder as it is. Returns a line for each.
+    A fault of the paper's source is raised last, once all results are in place.
     """
     if quick:
         paths.refuse_paper(out)
@@ -41,27 +42,52 @@ def make_figures(notebooks: Sequence[Notebook], out: Path, quick: bool = False) 
 
     def update(notebook: Notebook) -> None:
         def publish(results: Path, read: list[Path]) -> None:
-            with lock(out, "paper"):
-                _publish(out, {notebook.name: results}, read)
+            with lock(out, "paper"):  # so that no paper is composed from half a folder
+                deliver([Delivery(out / notebook.name, notebook.name, files_in(results))], read)
 
         run(notebook).update(publish)
 
+    def records() -> list[Any]:
+        return [read_record(out / notebook.name) for notebook in notebooks]
+
+    def compose() -> None:
+        # `seesae verify` compares its rerun folder by folder. A changed verdict is then a
+        # difference to report, and must not stop it as a fault of the paper.
+        if out.resolve() != paths.build_dir() / "verify":
+            _publish(out, [file for notebook in notebooks for file in notebook._files({})])
+
     stale = [notebook for notebook in notebooks if not run(notebook).is_current()]
     report(f"{len(notebooks) - len(stale)} of {len(notebooks)} notebooks are up to date")
-    skipped = _run_all(update, stale, quick)
-    with lock(out, "paper"):
-        _publish(out, {}, [file for notebook in notebooks for file in notebook._files({})])
+    before = records()
+    try:
+        skipped = _run_all(update, stale, quick)
+    except BaseException:  # an interrupt too: the paper is to agree with what did finish
+        try:
+            if records() != before:
+                compose()
+        except (ValueError, OSError) as error:
+            report(str(error))
+        raise
+    compose()
     return dict(sorted(skipped.items()))
 
 
-def _publish(out: Path, results: Mapping[str, Path], inputs: Sequence[Path]) -> None:
-    """Put these notebooks' results in `out`, with a paper that agrees with them."""
-    page, claims = compose_paper({name: out / name for name in all_notebooks()} | dict(results))
-    deliveries = [Delivery(out / name, name, files_in(folder)) for name, folder in results.items()]
-    with tempfile.TemporaryDirectory() as paper:
-        write_text(Path(paper, "README.md"), page)
-        write_table(Path(paper, "claims.csv"), claims)
-        deliver([*deliveries, Delivery(out, "the paper", files_in(Path(paper)))], inputs)
+def _make_paper(out: Path) -> None:
+    """Compose the paper again from the notebooks' folders in `out`, and run nothing."""
+    if not any((out / name / FILE).is_file() for name in all_notebooks()):
+        raise ValueError(f"{out} holds no notebook's results: make them with `seesae figures`")
+    _publish(out, [])
+
+
+def _publish(out: Path, inputs: Sequence[Path]) -> None:
+    """A source with faults still gives a marked draft, so that no stale verdict stays in `out`."""
+    with lock(out, "paper"), tempfile.TemporaryDirectory() as folder:
+        paper = _Paper({name: out / name for name in all_notebooks()})
+        paper.write(Path(folder))
+        deliver([Delivery(out, "the paper", files_in(Path(folder)))], inputs)
+    if paper.faults:
+        kept = "the results are kept, but these faults leave the paper a draft:"
+        raise ValueError("\n".join([kept, *paper.faults]))
 
 
 def _check_folder(out: Path) -> None:

@@ -1,9 +1,10 @@
 """Comparing a saved paper with a rerun.
 
 Three things are checked. Each file must be as it was written, which its folder's record tells on
-any machine. The paper must be the one that the notebooks' folders give. And each folder must agree
-with the rerun: in the environment that made it, to within rounding. Elsewhere, sums round
-differently and training amplifies that, so there only what does not hang on single runs must agree.
+any machine. The paper must be the one that its source and the notebooks' folders give. And each
+folder must agree with the rerun: in the environment that made it, to within rounding. Elsewhere,
+sums round differently and training amplifies that, so there only what does not hang on single runs
+must agree.
 """
 
 import tempfile
@@ -13,10 +14,9 @@ from pathlib import Path
 from seesae.press import _compare
 from seesae.press._compare import ATOL, MEAN_TOLERANCE, RTOL
 from seesae.press.notebooks import all_notebooks
-from seesae.press.paper import compose_paper
+from seesae.press.paper import _Paper
 from seesae.press.provenance import FILE, read_environment
 from seesae.support._record import RECORD, file_hash, files_in, read_record
-from seesae.support.files import write_table, write_text
 
 __all__ = ["ATOL", "MEAN_TOLERANCE", "RTOL", "differences"]
 
@@ -28,8 +28,8 @@ def differences(committed: Path, rerun: Path) -> Iterator[str]:
 
 def _verify(saved: Path, rerun: Path, names: Sequence[str]) -> tuple[list[str], list[str]]:
     """What differs, and an account of what was and was not compared."""
-    faults = [*_changed_since_written(saved), *_paper_faults(saved)]
-    account = ["The paper and its claims.csv: compared with what the notebooks' folders give."]
+    faults, account = _compare_paper(saved)
+    faults = [*_changed_since_written(saved), *faults]
     for name in names:
         comparison = _Comparison(saved / name, rerun / name)
         faults += comparison.faults
@@ -108,19 +108,23 @@ def _changed_since_written(folder: Path) -> Iterator[str]:
             yield f"{name}: was changed after it was written"
 
 
-def _paper_faults(saved: Path) -> Iterator[str]:
-    try:
-        page, claims = compose_paper({name: saved / name for name in all_notebooks()})
-    except (ValueError, KeyError, AttributeError) as error:
-        yield f"README.md: cannot be composed from the notebooks' folders ({error})"
-        return
+def _compare_paper(saved: Path) -> tuple[list[str], list[str]]:
+    """The faults and the account, against the paper that the saved folders give here."""
     with tempfile.TemporaryDirectory() as folder:
-        write_text(Path(folder, "README.md"), page)
-        write_table(Path(folder, "claims.csv"), claims)
-        for name, expected in files_in(Path(folder)).items():
+        try:
+            paper = _Paper({name: saved / name for name in all_notebooks()})
+            paper.write(Path(folder))
+        except (ValueError, KeyError, AttributeError, OSError) as error:
+            return [f"README.md: cannot be composed from the notebooks' folders ({error})"], []
+        faults, made = list(paper.faults), files_in(Path(folder))
+        account = [f"Compared with what the notebooks' folders give: {', '.join(made)}."]
+        for name, expected in made.items():
             if not (saved / name).is_file():
-                yield f"{name}: is missing"
-            elif fault := _compare.first_difference(
-                _compare.text(saved / name), _compare.text(expected)
-            ):
-                yield f"{name}: is not what the notebooks' folders give; {fault}"
+                faults.append(f"{name}: is missing")
+            elif file_hash(saved / name) != file_hash(expected):
+                result = _compare.part_of_paper(saved / name, expected, paper.digest)
+                lead = f"{name}: is not what the notebooks' folders give"
+                faults += [f"{lead}; {fault}" for fault in result.faults]
+                if result.left_out:
+                    account.append(f"  not compared: {name}: {result.left_out}")
+    return faults, account
