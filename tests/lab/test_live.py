@@ -159,3 +159,10 @@ def test_in_a_real_kernel_captions_show_and_nothing_but_errors_is_red(tmp_path):
     shown = [c.get("text") or c.get("data", {}).get("text/markdown", "") for c in contents]
     for words in ("*A caption.*", "Hello.", "Careful."):
         assert "".join(shown).count(words) == 1
+
+
+def test_a_figure_saved_again_is_stale_only_for_the_parameters_that_made_it(run):
+    run("label = 'b'", "lab.save_again('line')")
+    assert "line" not in saved()["stale"]
+    run("sigma = 2.0", OPTIONS, SWEEP, "lab.save_again('line')")
+    assert saved()["stale"]["line"] == {"sigma": 1.0}

@@ -1,8 +1,8 @@
 """What a notebook calls: sweep, save a figure, record a claim."""
 
 import base64
-import io
 import json
+import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from inspect import signature
@@ -15,6 +15,7 @@ from IPython.display import Markdown, display
 from matplotlib.figure import Figure
 
 from seesae.lab import claims, markdown
+from seesae.lab._figures import Saved, render
 from seesae.lab._history import history_of
 from seesae.lab._inputs import SHARED, RunningParameters
 from seesae.lab._intervals import FEW_SEEDS as FEW_SEEDS
@@ -23,10 +24,12 @@ from seesae.lab._judging import RULES, Rule, why_undecided
 from seesae.lab._outputs import Outputs
 from seesae.lab._quick import quick_size
 from seesae.lab.sweep import _sweep, use_one_thread
+from seesae.support import _look
 from seesae.support._messages import in_live_notebook, mention_edits, say, say_once
+from seesae.support._record import read_record
 from seesae.support.checks import check_choice
 from seesae.support.files import atomically, write_table
-from seesae.support.style import use_style
+from seesae.support.style import page_size, use_style
 
 T = TypeVar("T")
 QUICK_SEEDS = 2
@@ -48,6 +51,8 @@ class Experiment:
         self._outputs.folder()
         self._history = history_of(namespace, self._parameters.values)
         self._last_sweep: dict[str, Any] = {}
+        self.figures: dict[str, Figure] = {}
+        self._saved: dict[str, Saved] = {}
         self._claims: dict[str, dict[str, Any]] = {}
         self._rules: dict[str, dict[str, Any]] = {}
         self._assigned: dict[str, Any] = {}
@@ -58,7 +63,8 @@ class Experiment:
         use_style()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_history": None, "_claims": {}, "_rules": {}, "_last_sweep": {}}
+        results = ("figures", "_saved", "_claims", "_rules", "_last_sweep")
+        return vars(self) | {"_history": None} | {name: {} for name in results}
 
     @property
     def quick(self) -> bool:
@@ -113,21 +119,61 @@ class Experiment:
         table.attrs["parameters"] = self._last_sweep = values
         return table
 
+    def use_style(self, style: str | Path | None = None, *, svg: bool = False) -> None:
+        """From now on, draw in this matplotlib style: a name, or an .mplstyle file. None is ours.
+
+        With `svg`, each figure is saved as NAME.svg too. The paper's own runs pass over both.
+        """
+        _look.choose(_look.checked(style, svg))
+        use_style()
+
     def figure(self, name: str, figure: Figure, table: pd.DataFrame, caption: str) -> None:
-        """Save and show a figure: NAME.png, NAME.pdf, and the table behind it as NAME.csv."""
+        """Save and show a figure: NAME.png, NAME.pdf, and the table behind it as NAME.csv.
+
+        It is kept as `figures[name]`, to be changed and then saved with `save_again`.
+        """
         made_with, stale = self._made_with(table)
-        caption = " ".join(filter(None, [stale, caption]))
-        figure.savefig(png := io.BytesIO(), format="png", metadata={"Software": None})
+        self._save(name, figure, table, " ".join(filter(None, [stale, caption])), made_with, stale)
+        used = set(made_with)
+        if self._history:
+            used &= {s.parameter for s in self._history.sources_here()} - self._history.computed()
+        self.figures[name] = figure
+        self._saved[name] = Saved(table.copy(), caption, {k: made_with[k] for k in sorted(used)})
+        if not math.isclose(width := figure.get_figwidth(), page := page_size(1)[0], abs_tol=0.01):
+            say_once(
+                f"The figure {name} is {width:.3g} inches wide, and a page is {page:.3g}: "
+                "use style.panels, or figsize=style.page_size(height)."
+            )
+
+    def save_again(self, name: str) -> None:
+        """Save and show `figures[name]` as it is now, with the table and caption that it had."""
+        check_choice("figure", name, self._saved)
+        saved, now = self._saved[name], self._parameters.values()
+        old = {k: value for k, value in saved.made_with.items() if now.get(k) != value}
+        stale = _stale(old, now, "that draw it")
+        caption = " ".join(filter(None, [stale, saved.caption]))
+        self._save(name, self.figures[name], saved.table, caption, now | old, stale)
+
+    def _save(
+        self,
+        name: str,
+        figure: Figure,
+        table: pd.DataFrame,
+        caption: str,
+        made_with: Mapping[str, Any],
+        stale: str,
+    ) -> None:
         with self._outputs.recording():
-            with atomically(self.folder / f"{name}.png") as partial:
-                partial.write_bytes(png.getvalue())
-            with atomically(self.folder / f"{name}.pdf") as partial:
-                undated = {"CreationDate": None, "Creator": None, "Producer": None}
-                figure.savefig(partial, format="pdf", metadata=undated)
+            has_svg = f"{name}.svg" in read_record(self.folder)  # which must not fall behind
+            has_svg = has_svg and (self.folder / f"{name}.svg").exists()
+            files = render(figure, _look.current().svg or has_svg)
+            for ending, content in files.items():
+                with atomically(self.folder / f"{name}.{ending}") as partial:
+                    partial.write_bytes(content)
             write_table(self.folder / f"{name}.csv", table)
             self._outputs.note(name, made_with if stale else None)
         plt.close(figure)
-        data = {"image/png": base64.b64encode(png.getvalue()).decode(), "text/plain": caption}
+        data = {"image/png": base64.b64encode(files["png"]).decode(), "text/plain": caption}
         display(data, metadata={"seesae": {"file": f"{name}.png", "caption": caption}}, raw=True)
         if caption:
             display(Markdown(f"*{markdown.escape(caption)}*"), metadata={"seesae_caption": True})
@@ -248,11 +294,8 @@ class Experiment:
         else:  # a script has no cells to follow
             then = getattr(result, "attrs", {}).get("parameters", self._last_sweep)
             old, holders = {k: value for k, value in then.items() if now.get(k) != value}, set()
-        if not old:
-            return now, ""
-        changes = ", ".join(f"{k} = {value!r} (now {now.get(k)!r})" for k, value in old.items())
         cells = f"that make {', '.join(sorted(holders))}" if holders else "above"
-        return now | old, f"Stale: made with {changes}. Rerun the cells {cells}."
+        return now | old, _stale(old, now, cells)
 
     def _setting(self, words: str, made_with: Mapping[str, Any]) -> str:
         """A stale claim drops the notebook's words, since they may quote the new values."""
@@ -262,6 +305,11 @@ class Experiment:
         if self._was_quick(made_with):
             parts.append("quick size")
         return "; ".join(filter(None, parts))
+
+
+def _stale(old: Mapping[str, Any], now: Mapping[str, Any], cells: str) -> str:
+    changes = ", ".join(f"{k} = {value!r} (now {now.get(k)!r})" for k, value in old.items())
+    return f"Stale: made with {changes}. Rerun the cells {cells}." if old else ""
 
 
 def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:

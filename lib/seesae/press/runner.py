@@ -37,6 +37,10 @@ class _Unavailable(NotebookError):
     """A notebook cannot run here, for want of its extra or its model. Others still can."""
 
 
+class _Failed(NotebookError):
+    """One run of a sweep failed. The others go on."""
+
+
 @contextmanager
 def execute(notebook: Notebook, overrides: Mapping[str, Any]) -> Iterator[Path]:
     """Run a notebook, and yield a temporary folder with all that it wrote, and its readable copy.
@@ -49,22 +53,23 @@ def execute(notebook: Notebook, overrides: Mapping[str, Any]) -> Iterator[Path]:
 
 @contextmanager
 def _execute(
-    notebook: Notebook, overrides: Mapping[str, Any], look: Look = USUAL
+    notebook: Notebook, overrides: Mapping[str, Any], look: Look = USUAL, kept_as: str = ""
 ) -> Iterator[tuple[Path, list[Path]]]:
-    """The folder of results, and the files of data and code that the run is known to have read."""
-    if notebook._lacks_extra:
-        install = f"pip install '.[{notebook.extra}]'"
-        raise _Unavailable(f"{notebook.name}: it needs the {notebook.extra} extra: {install}")
+    """The folder of results, and the files of data and code that the run is known to have read.
+
+    `kept_as` names the executed copy, where the notebook has several runs.
+    """
+    _require_extra(notebook)
     build = paths.build_dir()
     (build / "running").mkdir(parents=True, exist_ok=True)
     overrides = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in overrides.items()}
-    inputs = notebook._files(overrides)
+    inputs = [*notebook._files(overrides), *look.files()]
     logging.getLogger("papermill").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory(prefix=f"{notebook.name}-", dir=build / "running") as scratch:
-        results, copy = Path(scratch, "results"), Path(scratch, notebook.path.name)
+        results, copy = Path(scratch, "results"), Path(scratch, f"{kept_as or notebook.name}.ipynb")
         results.mkdir()
         report = Path(scratch, "read.json")
-        env = {UNATTENDED: "1", _witness.REPORT: str(report)}
+        env = {UNATTENDED: "1", _witness.REPORT: str(report)} | look.for_kernel()
         env[_witness.NAMES] = " ".join(notebook._defaults())
         try:
             with tempfile.TemporaryDirectory() as sockets:  # socket paths must be short
@@ -89,6 +94,12 @@ def _execute(
         write_readable(executed, overrides, results)
         _keep(copy, "executed", inputs)
         yield results, [*inputs, *_witness.read_report(report)]
+
+
+def _require_extra(notebook: Notebook) -> None:
+    if notebook._lacks_extra:
+        install = f"pip install '.[{notebook.extra}]'"
+        raise _Unavailable(f"{notebook.name}: it needs the {notebook.extra} extra: {install}")
 
 
 def _kernel_manager(sockets: str, env: dict[str, str]) -> type[AsyncKernelManager]:

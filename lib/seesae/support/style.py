@@ -11,6 +11,7 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from seesae.support import _look, _restyle
 from seesae.support._ticks import draw_ticks_as_math
 
 # Okabe and Ito's palette, which is safe for the common kinds of colour blindness.
@@ -18,11 +19,21 @@ BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"
 PINK, SKY, GREY, BLACK = "#CC79A7", "#56B4E9", "#8C8C8C", "#222222"
 PALETTE = [BLUE, ORANGE, GREEN, PINK, SKY, RED, GREY, BLACK]
 PAGE_WIDTH = 7.2  # inches
+_ROW = (PAGE_WIDTH, 3.6)  # one row of panels: what a style's figure.figsize stands for
+_TITLE_SIZE = 12
 _FEW_DOTS = 12  # more than this would hide each other in a line
 
 
 def use_style() -> None:
-    """Start from matplotlib's defaults, so that a user's own settings cannot change a figure."""
+    """Start from matplotlib's defaults, so that a user's own settings cannot change a figure.
+
+    Only a style that was asked for, with `lab.use_style` or `--style`, is laid over ours.
+    """
+    _use(_look.current().style)
+
+
+def _use(style: str | None) -> None:
+    _restyle.forget_colours(PALETTE)
     mpl.rcdefaults()
     sns.set_theme("paper", "ticks", PALETTE, font="DejaVu Sans", font_scale=1.1)
     mpl.rcParams.update(
@@ -30,7 +41,8 @@ def use_style() -> None:
             "axes.spines.right": False,
             "axes.spines.top": False,
             "figure.constrained_layout.use": True,
-            "figure.titlesize": 12,
+            "figure.figsize": _ROW,
+            "figure.titlesize": _TITLE_SIZE,
             "figure.titleweight": "bold",
             "legend.frameon": False,
             "lines.linewidth": 1.6,
@@ -40,6 +52,16 @@ def use_style() -> None:
         }
     )
     draw_ticks_as_math()
+    if style:
+        _restyle.lay_over(style, [c for c in PALETTE if c not in (GREY, BLACK)], BLACK)
+
+
+def page_size(height: float) -> tuple[float, float]:
+    """The `figsize` of a figure as wide as a page. A style's own figure.figsize scales it."""
+    size = tuple(mpl.rcParams["figure.figsize"])
+    if size in (_ROW, tuple(mpl.rcParamsDefault["figure.figsize"])):
+        return PAGE_WIDTH, height
+    return size[0], height * size[1] / _ROW[1]
 
 
 def panels(
@@ -52,7 +74,7 @@ def panels(
     titles = list(titles)
     columns = columns or (2 if len(titles) == 4 else min(len(titles), 3))
     rows = math.ceil(len(titles) / columns)
-    size = (PAGE_WIDTH, height * rows + 0.6)
+    size = page_size(height * rows + 0.6)
     figure, grid = plt.subplots(rows, columns, figsize=size, squeeze=False, **options)
     for ax, title in zip(grid.flat, titles, strict=False):
         ax.set_title(title)
@@ -65,7 +87,8 @@ def finish(figure: Figure, title: str, ncols: int = 4) -> Figure:
     """Give it a title, and one legend if anything is labelled."""
     if not figure.legends and any(ax.get_legend_handles_labels()[0] for ax in figure.axes):
         shared_legend(figure, ncols)
-    figure.suptitle(title, fontsize=11)
+    size = mpl.rcParams["figure.titlesize"]
+    figure.suptitle(title, fontsize=11 if size == _TITLE_SIZE else size)  # or else it is the user's
     return figure
 
 
