@@ -31,18 +31,24 @@ def in_processes(call: Callable[..., Any], grid: Sequence[Any], code: object) ->
         yield from Parallel(return_as="generator")(map(delayed(call), grid))
 
 
-def on_cluster(
-    call: Callable[..., Any], grid: Sequence[Any], address: str, timeout: float
-) -> Iterator[Any]:
+def connect(address: str, timeout: float) -> Any:
+    """A Dask client."""
     try:
-        from distributed import Client, KilledWorker
+        from distributed import Client
     except ImportError:
         raise ValueError("SEESAE_SCHEDULER needs the dask extra: pip install '.[dask]'") from None
     try:
-        client = Client(address, timeout=timeout, set_as_default=False)
+        return Client(address, timeout=timeout, set_as_default=False)
     except OSError:
         raise ValueError(f"no Dask scheduler answers at {address} (SEESAE_SCHEDULER)") from None
-    with client:
+
+
+def on_cluster(
+    call: Callable[..., Any], grid: Sequence[Any], address: str, timeout: float
+) -> Iterator[Any]:
+    with connect(address, timeout) as client:
+        from distributed import KilledWorker
+
         # In a closure, or Dask would read a list or a tuple among the conditions as a task.
         futures = [client.submit(_bound(call, c), key=f"run-{uuid.uuid4().hex}") for c in grid]
         for condition, future in zip(grid, futures, strict=True):

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,8 @@ from seesae.support import paths
 from seesae.support._look import PAPER, Look
 from seesae.support._record import file_hash, read_record
 from seesae.support.files import write_text
+
+_MOST_FILES = 100_000  # of a folder that a parameter names; it may be a whole disk
 
 
 def lock(out: Path, name: str) -> FileLock:
@@ -40,6 +42,10 @@ class Run:
     def folder(self) -> Path:
         return self.out / self.name
 
+    @property
+    def seconds(self) -> float:
+        return self.notebook.seconds
+
     def is_current(self) -> bool:
         try:
             found = json.loads((_stamps(self.out) / self.name).read_bytes())
@@ -51,12 +57,13 @@ class Run:
         """`publish` gets the results and the files that were read, and is to fill the folder."""
         run, stamp = self._as_it_is_now(), _stamps(self.out) / self.name
         notebook = run.notebook
+        kept_as = "" if self.name == notebook.name else f"{notebook.name}.{self.name}"
         with lock(self.out, self.name):
             if run.is_current():  # another command made it while this one waited
                 return
             stamp.unlink(missing_ok=True)
             began, saved, inputs = time.time(), notebook._save_times(), run._inputs()
-            with _execute(notebook, self.overrides, self.look) as (results, read):
+            with _execute(notebook, self.overrides, self.look, kept_as) as (results, read):
                 write_environment(results, notebook._packages)
                 publish(results, read)
             known = {path.resolve() for path in (*saved, notebook.path)}
@@ -73,13 +80,45 @@ class Run:
         return replace(self, notebook=Notebook(self.notebook.path))
 
     def _inputs(self) -> list[Any]:
-        return [self.notebook.inputs(), sorted(self.overrides.items()), astuple(self.look)]
+        """With the files that the parameters name, which depend on the working folder."""
+        named = [str(path) for path in self.notebook._files(self.overrides)]
+        values = (self.notebook._defaults() | dict(self.overrides)).values()
+        listed = [file for data in _folders_named_by(values) for file in _listing(data, self.out)]
+        asked = [sorted(self.overrides.items()), astuple(self.look)]
+        return [self.notebook.inputs(), named, listed, asked]
 
     def _stamp(self, inputs: list[Any], others: list[str]) -> dict[str, Any]:
         """`others` are the files that the last run read, and that `inputs` does not cover."""
         record = read_record(self.folder)
         files = [file_hash(self.folder / name) for name in [*record, *others]]
         return {"others": others, "digest": _digest([inputs, record, files])}
+
+
+def _folders_named_by(values: Iterable[Any]) -> list[Path]:
+    """Such as a model's. A lone slash is a separator."""
+    items = [item for value in values for item in (value if isinstance(value, list) else [value])]
+    texts = [os.path.expanduser(item) for item in items if isinstance(item, str)]
+    return [Path(text).resolve() for text in texts if text.strip("/\\") and os.path.isdir(text)]
+
+
+def _listing(folder: Path, out: Path) -> list[tuple[str, int, int]]:
+    """The size and the time of each visible file, but for seesae's own outputs within it."""
+    found, out = [], out.resolve()
+    ours = {paths.build_dir(), *(out / name for name in read_record(out))}
+    if out != folder:
+        ours.add(out)
+    for place, folders, files in os.walk(folder):
+        folders[:] = [name for name in sorted(folders) if _is_data(Path(place, name), ours)]
+        for path in (Path(place, name) for name in sorted(files)):
+            if _is_data(path, ours) and path.exists():
+                found.append((str(path), path.stat().st_size, path.stat().st_mtime_ns))
+        if len(found) > _MOST_FILES:
+            break
+    return found
+
+
+def _is_data(path: Path, ours: set[Path]) -> bool:
+    return not (path.name.startswith((".", "__pycache__")) or path in ours or read_record(path))
 
 
 def _stamps(out: Path) -> Path:

@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from seesae.lab.parameters import check_known
+from seesae.press import publish
+from seesae.press._grid import read_grid
 from seesae.press.notebooks import Notebook, all_notebooks, find_notebook
 from seesae.press.publish import make_figures, run_notebook
 from seesae.press.runner import NotebookError
 from seesae.press.verify import _verify as verify
-from seesae.support import paths
+from seesae.support import _look, paths
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -34,7 +36,29 @@ def _run(args: argparse.Namespace) -> None:
     if output_dir and args.out:
         raise ValueError("give --out or the parameter output_dir, not both")
     out = Path(args.out or output_dir or paths.trial_dir(notebook.name)).expanduser()
-    run_notebook(notebook, overrides, out)
+    run_notebook(notebook, overrides, out, _look.checked(args.style, args.svg))
+    print(out / "README.md")
+
+
+def _sweep(args: argparse.Namespace) -> None:
+    from seesae.press._sweep import run_sweep  # it draws, and so is slow to import
+
+    notebook, look = find_notebook(args.name), _look.checked(args.style, args.svg)
+    grid, fixed = read_grid(notebook, args.grid), notebook.read_parameters(args.parameter)
+    out = Path(args.out or paths.build_dir() / "sweeps" / notebook.name).expanduser()
+    failures = run_sweep(notebook, grid, fixed, out, look)
+    print(out / "README.md", flush=True)
+    if failures:
+        raise NotebookError("\n".join(f"failed: {line}" for line in failures))
+
+
+def _paper(args: argparse.Namespace) -> None:
+    if not args.out and not paths.CHECKOUT:
+        raise ValueError("give --out, the folder that `seesae figures` wrote")
+    out = Path(args.out or Path(paths.CHECKOUT or "", "figures")).expanduser()
+    if not out.is_dir():
+        raise ValueError(f"there is no folder {out}: `seesae figures --out DIR` makes one")
+    publish._make_paper(out)
     print(out / "README.md")
 
 
@@ -94,19 +118,31 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     run = commands.add_parser("run", help="run one notebook, with parameters of your own")
-    run.add_argument("name", help="a notebook's name, or the path of an .ipynb file")
-    run.add_argument(
-        "-p", "--parameter", nargs=2, action="append", default=[], metavar=("KEY", "VALUE")
-    )
-    run.add_argument("--out", metavar="DIR", help="default: trials/NAME in the build folder")
+    _add_run_arguments(run, "trials")
     run.set_defaults(command=_run)
-    run._negative_number_matcher = re.compile(r"-\.?\d")  # so that -1e-3 and -1,0,1 are values
+
+    sweep = commands.add_parser("sweep", help="run one notebook at several values, and compare")
+    sweep.add_argument(
+        "-g",
+        "--grid",
+        nargs=2,
+        action="append",
+        required=True,
+        metavar=("KEY", "VALUES"),
+        help="values, split at commas outside brackets; repeat it for a grid, or for more values",
+    )
+    _add_run_arguments(sweep, "sweeps")
+    sweep.set_defaults(command=_sweep)
 
     figures = commands.add_parser("figures", help="make the paper; what is up to date is skipped")
     figures.add_argument("names", nargs="*", metavar="NAME", help="default: all the experiments")
     figures.add_argument("--quick", action="store_true", help="at a small size")
     figures.add_argument("--out", metavar="DIR", required=True)
     figures.set_defaults(command=_figures)
+
+    paper = commands.add_parser("paper", help="compose the paper again, running no notebook")
+    paper.add_argument("--out", metavar="DIR", help="the saved results; default: figures/")
+    paper.set_defaults(command=_paper)
 
     verify = commands.add_parser("verify", help="rerun, and compare with the saved results")
     verify.add_argument("names", nargs="*", metavar="NAME", help="default: all the experiments")
@@ -117,3 +153,15 @@ def _parser() -> argparse.ArgumentParser:
     listing.add_argument("names", nargs="*", metavar="NAME")
     listing.set_defaults(command=_list)
     return parser
+
+
+def _add_run_arguments(parser: argparse.ArgumentParser, usual_folder: str) -> None:
+    parser.add_argument("name", help="a notebook's name, or the path of an .ipynb file")
+    parser.add_argument(
+        "-p", "--parameter", nargs=2, action="append", default=[], metavar=("KEY", "VALUE")
+    )
+    where = f"default: {usual_folder}/NAME in the build folder"
+    parser.add_argument("--out", metavar="DIR", help=where)
+    parser.add_argument("--style", help="a matplotlib style's name, or an .mplstyle file")
+    parser.add_argument("--svg", action="store_true", help="save each figure as SVG too")
+    parser._negative_number_matcher = re.compile(r"-\.?\d")  # so that -1e-3 and -1,0,1 are values
