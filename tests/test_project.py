@@ -27,6 +27,8 @@ PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
 NEEDED = PROJECT["dependencies"] + PROJECT["optional-dependencies"]["dev"]
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
 
+QUICK_RUNS = {f"run {name} -p quick true" for name in all_notebooks()}  # test_notebooks.py has them
+
 
 def make(*arguments, **environment):
     env = {k: v for k, v in os.environ.items() if not k.startswith(("MAKE", "CONDA"))} | environment
@@ -153,12 +155,19 @@ def test_every_notebook_has_a_target_and_nothing_needs_a_new_make():
     assert not re.search(r"^/?lib/?$", (CHECKOUT / ".gitignore").read_text(), flags=re.MULTILINE)
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), flags=re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_page_has_working_links_and_code(page, tmp_path):
     """Python blocks run in order in an empty folder, with the `seesae` commands among them."""
     text = page.read_text(encoding="utf-8")
-    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert (page.parent / link).exists(), link
+    for link, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / (link or page.name)
+        assert target.exists(), link
+        assert not heading or heading in anchors(target), f"{link}#{heading}"
     for target in re.findall(r"(?:^|`)make ([a-z0-9_-]+)", text, flags=re.MULTILINE):
         assert make(target)
     rows = "".join(f"{i % 3 * 10 + i / 50};{i % 7 / 8}\n" for i in range(60))  # the reader's files
@@ -167,8 +176,9 @@ def test_a_page_has_working_links_and_code(page, tmp_path):
     script = []
     for language, block in re.findall(r"^```(python|sh)\n(.*?)^```", text, flags=re.M | re.S):
         lines = re.findall(
-            r"^seesae ((?:run|list) .*?)(?:  +#.*)?$", block.replace("\\\n", ""), re.M
+            r"^seesae ((?:run|list|sweep) .*?)(?:  +#.*)?$", block.replace("\\\n", ""), re.M
         )
+        lines = [line for line in lines if line.partition(" --out ")[0] not in QUICK_RUNS]
         calls = [f"assert cli.main(shlex.split({line!r})) == 0" for line in lines]
         script += [block] if language == "python" else calls
     if script:
@@ -189,7 +199,7 @@ def test_an_installed_package_works_from_another_folder(source, tmp_path, reques
         return subprocess.check_output(list(map(str, command)), cwd=cwd, text=True)
 
     repo, env = tmp_path / "repo", tmp_path / "env"
-    for name in ("lib", "notebooks"):
+    for name in ("lib", "notebooks", "paper"):
         shutil.copytree(CHECKOUT / name, repo / name)
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(CHECKOUT / name, repo)
@@ -213,11 +223,10 @@ def test_an_installed_package_works_from_another_folder(source, tmp_path, reques
         env / "bin" / "python", "-c", "import seesae; print(seesae.__path__[0])"
     ).strip() == str(package)
     assert re.findall(r"^(\w+):", run(seesae, "list"), re.MULTILINE) == list(all_notebooks())
+    run(seesae, "figures", "--quick", "sae_02_baseline", "--out", "paper")
+    assert b"sae.baseline.lollipops" in (tmp_path / "paper" / "claims.csv").read_bytes()
+    assert (tmp_path / "paper" / "paper.pdf").read_bytes().startswith(b"%PDF")
     if source == "wheel":
-        run(seesae, "figures", "--quick", "sae_02_baseline", "--out", "paper")
-        assert "sae.baseline.lollipops" in (tmp_path / "paper" / "claims.csv").read_text(
-            encoding="utf-8"
-        )
         tools = {"audit_your_sae": []}
         if find_spec("transformers"):
             tiny = request.getfixturevalue("tiny_language_model")
