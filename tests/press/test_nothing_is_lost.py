@@ -42,7 +42,7 @@ def put(tmp_path, out):
 
 def texts(folder):
     files = (path for path in folder.rglob("*") if path.is_file() and path.name != RECORD)
-    return {path.relative_to(folder).as_posix(): path.read_text() for path in files}
+    return {path.relative_to(folder).as_posix(): path.read_text("latin-1") for path in files}
 
 
 def test_the_run_that_used_to_overwrite_its_input(out, monkeypatch, capsys):
@@ -136,7 +136,7 @@ def test_the_paper_spares_folders_that_it_did_not_make(shelf, out):
         write_text(out / name, text)
     assert main(["figures", "sae_01_a", "--out", str(out)]) == 0
     assert set(mine.values()) <= set(texts(out).values())
-    assert texts(out)["sae_01_a/notes"] == "1" and "sae_02_b" not in texts(out)["README.md"]
+    assert texts(out)["sae_01_a/notes"] == "1" and "Not run: `sae_02_b`" in texts(out)["README.md"]
 
 
 def test_a_notebook_run_by_hand_keeps_the_same_rule(out):

@@ -167,7 +167,7 @@ def test_a_run_that_lacks_a_result_says_so_and_asserts_nothing(out, why):
     assert f"not the paper.** {why}: `sae_01_a`." in page and "draft" not in page
     assert "It is" not in page and "The mean" not in page and "- A work." in page
     assert ("sae_01_a/line.png" in page) == (why == "Run at quick size")
-    assert (out / "forest.png").exists() == (why != "Not run")
+    assert (out / "forest.png").exists() == (why == "Run at quick size")
     assert (out / "paper.pdf").read_bytes().startswith(b"%PDF")
 
 

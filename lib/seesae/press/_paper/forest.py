@@ -43,7 +43,7 @@ def rows(results: Results, labels: dict[str, str]) -> list[Row]:
     weak = results.fail_holm()
     return [
         _row(claim, labels.get(claim.id, claim.id) + (" †" if claim.id in weak else ""))
-        for claim in results.claims
+        for claim in results.current_claims()
     ]
 
 
@@ -94,7 +94,7 @@ def _row(claim: Claim, label: str) -> Row:
 
 
 def _group(claim: Claim, has_rule: bool) -> str:
-    if claim.verdict == "measured" or (claim.row["origin"] and not has_rule):
+    if not has_rule:
         return QUESTIONS
     return {"post": POST, "paper": PAPER}.get(claim.row["origin"], OTHERS)
 

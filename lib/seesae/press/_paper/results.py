@@ -66,6 +66,11 @@ class Results:
         names = [name for name, notebook in self.notebooks.items() if notebook.part]
         return {name: why for name in names if (why := self.shortfall(name))}
 
+    def current_claims(self) -> list[Claim]:
+        """Those of an older folder have other rules, which it does not record."""
+        current = [folder for folder in self.folders.values() if folder.shortfall != OLDER]
+        return [claim for folder in current for claim in folder.claims]
+
     def fail_holm(self) -> list[str]:
         """The decided claims that Holm's correction over all rules would leave undecided."""
         tested = [claim for claim in self.claims if claim.p is not None]

@@ -87,7 +87,7 @@ class _Source:
 
     def forest(self, key: str, labels: dict[str, str], caller: Callable[[], str]) -> str:
         results = self.vocabulary.results
-        if not results.claims:
+        if not results.current_claims():
             raise NoResult(key)
         for id in [] if results.shortfalls() else labels:
             check_known("claim among the labels", id, [claim.id for claim in results.claims])
