@@ -1,19 +1,16 @@
 """An audit as a figure, with a line for each feature."""
 
-import textwrap
-
 import numpy as np
 import pandas as pd
-from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from seesae.probing.audit import Audit
 from seesae.support import style
+from seesae.support._legible import fitted
 
 MOST_DRAWN = 40
 _LEAST_SHARE = 1e-6  # a smaller one is drawn here, since the axis is logarithmic
-_LABEL_WIDTH = 24  # characters, on each of two lines
 _VERDICTS = {
     "found": (style.BLUE, "o"),
     "missed": (style.RED, "X"),
@@ -80,9 +77,4 @@ def _draw_floor(ax: Axes, audit: Audit, percent: pd.Series) -> None:
 def _label(row: pd.Series) -> str:
     """A name that is too long, or that the font lacks, is given by its row in the table's file."""
     name = row.feature if row["class"] in ("", "True") else f"{row.feature} = {row['class']}"
-    lines = textwrap.wrap(name, _LABEL_WIDTH)
-    font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
-    key = f"(row {row.name + 2})"  # as a spreadsheet counts, under the header
-    if not all(font.get_char_index(ord(character)) for character in "".join(lines)):
-        return key
-    return "\n".join(lines if len(lines) <= 2 else [lines[0], f"… {key}"])
+    return fitted(name, f"(row {row.name + 2})")  # as a spreadsheet counts, under the header

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from safetensors import SafetensorError, safe_open
 
+from seesae.support._messages import say_once
 from seesae.support.checks import as_array, check_choice, check_count
 from seesae.support.tables import MISSING, find_column, numbers
 
@@ -76,12 +77,16 @@ def _classes(table: pd.DataFrame, name: str, n_bins: int | None) -> pd.Series:
     except ValueError:
         if n_bins:
             raise
-        values = table[name].astype(str).str.strip()
-        values = values.mask(values.str.lower().isin(set(MISSING) - {"none", "-"}))
+        values = _words(table, name)
+    if values.isna().all() and not n_bins and not pd.api.types.is_numeric_dtype(table[name]):
+        values = _words(table, name)  # its classes are NA and None, say
     if values.isna().any():
+        row = values.isna().idxmax()
+        cell = str(table[name][values.isna()].iloc[0]).strip()
+        cause = f", where {cell!r} stands among numbers (if it is a class, rename it)"
         raise ValueError(
-            f"feature {name!r} is missing or NaN in row {values.isna().idxmax()}: fill it in, or "
-            "leave the column out of `columns`"
+            f"feature {name!r} is missing or NaN in row {row}{cause if cell else ''}: fill it in, "
+            "or leave the column out of `columns`"
         )
     if n_bins and values.nunique() > n_bins:
         values = pd.qcut(values.rank(method="min"), n_bins, duplicates="drop", labels=False) + 1
@@ -96,6 +101,16 @@ def _classes(table: pd.DataFrame, name: str, n_bins: int | None) -> pd.Series:
     if len(values) - counts.iloc[0] < LEAST_PER_CLASS:
         raise ValueError(f"feature {name!r} is almost constant: leave it out of `columns`")
     return values
+
+
+def _words(table: pd.DataFrame, name: str) -> pd.Series:
+    """Among words only an empty cell is missing: NA may be North America."""
+    words = table[name].astype(str).str.strip()
+    words = words.mask(table[name].isna() | (words == ""))
+    for word in words.dropna().unique():
+        if word.lower() in set(MISSING) - {"none", "-"}:
+            say_once(f"In feature {name!r}, {word!r} counts as a class, not as a missing value.")
+    return words
 
 
 def _read_tensor(path: Path, tensor: str | None) -> np.ndarray:

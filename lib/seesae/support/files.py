@@ -1,5 +1,6 @@
 """Writing files so that a reader never finds half of one."""
 
+import csv
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -48,7 +49,11 @@ def write_table(path: Path, table: pd.DataFrame, float_format: str | None = "%.6
     for i, dtype in enumerate(table.dtypes):
         if not pd.api.types.is_numeric_dtype(dtype):
             table.isetitem(i, table.iloc[:, i].map(_inert))
-    write_text(path, table.to_csv(index=False, float_format=float_format, lineterminator="\n"))
+    options = {"index": False, "float_format": float_format, "lineterminator": "\n"}
+    text = table.to_csv(**options)
+    if "\r" in text:  # `csv` quotes only the line ending that it writes, and readers know both
+        text = table.to_csv(**options, quoting=csv.QUOTE_NONNUMERIC)
+    write_text(path, text)
 
 
 def _inert(cell: object) -> object:

@@ -1,58 +1,82 @@
 """Reading the tables that people bring: CSV, TSV and .npy files.
 
-Nothing is guessed. A file is read one way, and what does not look like a table is refused with
-the cause and the option that settles it.
+No row is lost or shifted in silence. A line that is left out gets a note, and a file that could be
+read in two ways is refused with the cause and the option that settles it.
 """
 
 import difflib
 import re
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from seesae.support._cells import ANY_NUMBER as ANY_NUMBER
+from seesae.support._cells import ID_NAME as ID_NAME
+from seesae.support._cells import MISSING as MISSING
+from seesae.support._cells import is_word
+from seesae.support._contents import decimal_mark, note_dates, parse, without_totals
+from seesae.support._layout import lay_out
+from seesae.support._records import read_lines
 from seesae.support.checks import check_choice, check_count
 
 MAX_BYTES = 2 * 1024**3
-MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-")  # in a column of numbers
-ID_NAME = re.compile(r"(.*[\s_.-])?id|index|row|unnamed: \d+", re.IGNORECASE)
-# A number in anyone's spelling, but not a date such as 01.02.2024.
-ANY_NUMBER = r"(?!.*\.\d\d?\.)[-+−(]?[$€£]?\s?\d[\d.,'\s]*([eE][-+]?\d+)?\s?[-%$€£)]?"
 
 
 def read_table(
     path: str | Path,
     *,
     separator: str | None = None,
-    decimal: str = ".",
-    header_row: int | None = 1,
+    decimal: str | None = None,
+    header_row: int | str | None = "auto",
     encoding: str = "utf-8",
+    quotes: bool | None = None,
+    say: Callable[[str], object] | None = None,
 ) -> pd.DataFrame:
-    """Every row of a file that holds anything, in order, with each cell as it was typed.
+    """Every row of data in a file, in order, with each cell as it was typed.
 
-    The index is the row's number as a spreadsheet shows it. `separator` defaults to a tab for
-    .tsv and to a comma otherwise; "tab" and "space" name those two. `header_row` counts from 1,
-    and None means that there is no header: the columns are then named "1", "2" and so on.
-    `numbers` and `numeric_columns` turn cells into numbers, with the `decimal` mark given here.
+    The index is the row's number as a spreadsheet shows it. `numbers` and `numeric_columns` turn
+    cells into numbers.
+
+    separator   a character, "tab" or "space". None leaves it to `csv.Sniffer`.
+    decimal     "." or ",". None is a point, unless the numbers can only have commas.
+    header_row  counts from 1, and "auto" skips any titles and comments. None means that there is
+                no header: the columns are then named "1", "2" and so on.
+    quotes      False reads them as ordinary characters. True trusts that they enclose cells, and
+                None also checks that none has swallowed rows.
+    say         gets each note, such as of a row of totals. By default they are warnings.
     """
     path = Path(path).expanduser()
-    check_choice("decimal", decimal, (".", ","))
+    check_choice("decimal", decimal, (".", ",", None))
+    check_choice("quotes", quotes, (True, False, None))
+    if header_row not in ("auto", None):
+        check_count("header_row, unless it is 'auto' or None,", header_row, most=10**6)
+        header_row = int(header_row or 1)
     if not path.is_file():
         raise ValueError(f"there is no file {str(path)!r}")
     if (size := path.stat().st_size) > MAX_BYTES:
         raise ValueError(f"{path.name} has {size:,} bytes, and the limit is {MAX_BYTES:,}")
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".parquet", ".npz"):
         raise ValueError(f"cannot read {path.suffix} files: save {path.name} as CSV, TSV or .npy")
+    notes: list[str] = []
     if path.suffix.lower() == ".npy":
         table = _read_array(path)
+        table.attrs["decimal"] = decimal or "."
     else:
-        separator = separator or ("\t" if path.suffix.lower() == ".tsv" else ",")
-        separator = {"tab": "\t", r"\t": "\t", "space": r"\s+"}.get(separator, separator)
-        table = _read_text(path, separator, header_row, encoding)
+        lines = read_lines(path, encoding)
+        table = lay_out(lines, separator, decimal, header_row, quotes, notes.append)
+        table.attrs["decimal"] = decimal or decimal_mark(table, notes.append)
+        table = without_totals(table, notes.append)
+        note_dates(table, notes.append)
     if table.empty:
-        raise ValueError(f"{path.name} has no rows of data")
-    table.attrs["decimal"] = decimal
+        raise ValueError(" ".join([f"{path.name} has no rows of data.", *notes]))
+    for note in notes:
+        if say:
+            say(f"{path.name}: {note}")
+        else:
+            warnings.warn(f"{path.name}: {note}", stacklevel=2)
     return table
 
 
@@ -69,13 +93,21 @@ def find_column(table: pd.DataFrame, name: str) -> str:
 
 def numbers(table: pd.DataFrame, column: str) -> pd.Series:
     """A column as floats, with NaN for an empty cell. Any other cell must be a finite number."""
-    values, unread = _parse(table, column)
+    values, unread = parse(table, column)
     if unread.any():
         row = unread.idxmax()
+        cell, mark = str(table.at[row, column]), table.attrs.get("decimal", ".")
+        if re.search(r"\d[.,'\s]\d{3}[.,]\d", cell):
+            cause = "has a mark between its thousands: save the numbers without"
+        elif re.fullmatch(r"\s*[-+]?\d*[.,]\d+([eE][-+]?\d+)?\s*", cell):
+            cause = f"is no number with the decimal mark {mark!r}: set `decimal`, correct the cell"
+        elif row in table.index[:10] and all(is_word(str(other)) for other in table.loc[row]):
+            cause = f"is a word: set `header_row` to {row} if that row has the names, correct it"
+        else:
+            cause = "is not a plain, finite number: correct the cell"
         raise ValueError(
-            f"row {row} of column {column!r} holds {str(table.at[row, column])!r}, which is not a "
-            f"finite number with the decimal mark {table.attrs.get('decimal', '.')!r}: correct "
-            "the cell, set `decimal`, or leave the column out of `columns`"
+            f"row {row} of column {column!r} holds {cell!r}, which {cause}, or leave the column "
+            "out of `columns`"
         )
     return values
 
@@ -105,89 +137,11 @@ def _read_array(path: Path) -> pd.DataFrame:
     return table.rename(index=lambda row: row + 1, columns=lambda column: str(column + 1))
 
 
-def _read_text(path: Path, separator: str, header_row: int | None, encoding: str) -> pd.DataFrame:
-    if header_row is not None:
-        check_count("header_row", header_row)
-    first = header_row or 1
-    try:
-        # The header is read as a row of cells, or pandas would take spare cells for an index.
-        cells = pd.read_csv(
-            path,
-            sep=separator,
-            encoding=encoding,
-            skiprows=first - 1,
-            header=None,
-            dtype=str,
-            na_filter=False,
-            skip_blank_lines=False,
-        )
-    except (UnicodeError, LookupError):
-        raise ValueError(
-            f"cannot read {path.name} as {encoding}: set `encoding`, say to cp1252 or utf-16"
-        ) from None
-    except pd.errors.EmptyDataError:
-        raise ValueError(f"row {first} of {path.name} is empty: check `header_row`") from None
-    except pd.errors.ParserError as error:
-        raise ValueError(
-            f"{path.name} is not a table ({str(error).rpartition('error: ')[2].strip()}): check "
-            "that line, `separator`, and `header_row` if there is a title above the header"
-        ) from None
-    cells.index += first
-    filled = cells.apply(lambda column: column.str.strip() != "")
-    cells = cells.loc[filled.any(axis=1), filled.any()]
-    if cells.empty:
-        return cells
-    names = cells.iloc[0].str.strip()
-    if len(names) == 1 or header_row is None:
-        _check_separator(names)
-    if header_row is None:
-        return cells.rename(columns=lambda column: str(column + 1))
-    _check_header(names)
-    names = [name or f"Unnamed: {column + 1}" for column, name in names.items()]
-    return cells.iloc[1:].set_axis(names, axis=1)
-
-
-def _check_separator(cells: pd.Series) -> None:
-    for mark, name in {";": "';'", "\t": "tab"}.items():
-        if any(mark in cell for cell in cells):
-            raise ValueError(f"row {cells.name} has {name} inside a cell: set `separator` to that")
-
-
-def _check_header(names: pd.Series) -> None:
-    given, row = names[names != ""], names.name
-    numeric = given.str.fullmatch(ANY_NUMBER)
-    counts_up = len(given) > 1 and list(given) == [str(i) for i in range(len(given))]  # pandas's
-    if (numeric.mean() >= 0.5 and not counts_up) or given.str.fullmatch(r"-?\d*\.\d+").any():
-        raise ValueError(
-            f"row {row} holds numbers, not names: set `header_row` to the header's row, or to None "
-            "if there is no header; if these are the names, put a letter in them"
-        )
-    if len(given) == 1 and (len(names) > 2 or names.iloc[-1] == ""):
-        raise ValueError(f"row {row} looks like a title: set `header_row` to the header's row")
-    if given.duplicated().any():
-        twice = given[given.duplicated()].iloc[0]
-        raise ValueError(f"row {row} names two columns {twice!r}: rename one, or set `header_row`")
-
-
-def _parse(table: pd.DataFrame, column: str) -> tuple[pd.Series, pd.Series]:
-    """A column's values, and which of its cells are neither empty nor a finite number."""
-    cells = table[column]
-    if pd.api.types.is_numeric_dtype(cells):
-        return cells.astype(float), np.isinf(cells.astype(float))
-    text = cells.str.strip()
-    if table.attrs.get("decimal") == ",":
-        text = text.str.translate(str.maketrans(",.", ".,"))
-    values = pd.to_numeric(text, errors="coerce").astype(float)
-    unread = ~np.isfinite(values)
-    unread[unread] = ~text[unread].str.lower().isin(MISSING).to_numpy()
-    return values, unread
-
-
 def _is_measurement(table: pd.DataFrame, column: str) -> bool:
     """Mostly numbers, however spelled: a stray word is an error, not a reason to drop a column."""
     if ID_NAME.fullmatch(column) or re.search(r"[a-z](Id|ID)$", column):
         return False
-    values, unread = _parse(table, column)
+    values, unread = parse(table, column)
     misspelled = table[column][unread].astype(str).str.strip().str.fullmatch(ANY_NUMBER).sum()
     count = values.notna().sum() + misspelled
     numbers_rows = len(values) > 20 and table.shape[1] > 1 and (values.diff()[1:] == 1).all()
@@ -195,4 +149,4 @@ def _is_measurement(table: pd.DataFrame, column: str) -> bool:
 
 
 def _key(name: str) -> str:
-    return re.sub(r"[\s_]+", "", name).casefold()
+    return re.sub(r"^#|[\s_]+", "", name).casefold()
