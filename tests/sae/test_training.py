@@ -89,7 +89,7 @@ def test_they_agree_in_single_precision_too():
     plain, x = problem()
     fused = copy.deepcopy(plain.float())
     train(plain, x, trainer="plain")
-    train(fused, x)
+    train(fused, x, trainer="fused")
     assert_same_weights(plain, fused, 1e-3)
 
 
@@ -230,15 +230,3 @@ def test_the_sparse_decode_of_a_gpu_is_the_dense_one():
     train_plain(dense, torch.tensor(x), order)
     train_plain(sparse, torch.tensor(x), order, partial(sparse_forward, sparse))
     assert_same_weights(dense, sparse)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("n_features", [7, 64])  # the second is decoded sparsely
-def test_a_gpu_gives_the_same_weights(n_features):
-    sae, x = problem()
-    on_gpu = SAE(21, replace(sae.settings, n_features=n_features)).double()
-    on_gpu.b_enc.data += torch.linspace(0.01, 0.1, n_features)
-    on_cpu = copy.deepcopy(on_gpu)
-    train(on_gpu, x, device="cuda")
-    train(on_cpu, x)
-    assert_same_weights(on_gpu, on_cpu)

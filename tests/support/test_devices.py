@@ -1,5 +1,7 @@
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -7,7 +9,8 @@ import torch
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from seesae import SAE, SAEClustering, Settings, train
-from seesae.support._devices import seeded
+from seesae.support import _devices
+from seesae.support._devices import on_device, seeded
 
 
 def set_threads(count):
@@ -52,6 +55,36 @@ def test_running_out_of_memory_says_what_to_lower():
 
     with pytest.raises(MemoryError, match="out of memory: lower batch_size or n_features"):
         train(Greedy(3, Settings(2)), np.eye(3))
+
+
+@pytest.fixture
+def pretend_gpu(monkeypatch):
+    """Lets `on_device` take a GPU's path. Returns the calls to make when it frees the memory."""
+    calls = []
+    monkeypatch.setattr(_devices, "_turn", nullcontext)
+    monkeypatch.setattr(torch.cuda, "empty_cache", lambda: [call() for call in calls])
+    return calls
+
+
+def test_a_failed_step_holds_no_tensor_when_the_gpu_is_freed(pretend_gpu):
+    tensors, alive = [], []
+
+    def step():
+        tensors.append(weakref.ref(batch := torch.ones(3)))
+        raise torch.OutOfMemoryError(f"no room beside {len(batch)} values")
+
+    pretend_gpu.append(lambda: alive.append(tensors[0]() is not None))
+    with pytest.raises(MemoryError), on_device(torch.device("cuda"), torch.nn.Identity(), "it"):
+        step()
+    assert alive == [False]
+
+
+def test_convolutions_are_repeatable_just_while_training(pretend_gpu, monkeypatch):
+    cudnn = torch.backends.cudnn
+    monkeypatch.setattr(cudnn, "benchmark", True)
+    with on_device(torch.device("cuda"), torch.nn.Identity(), "it"):
+        assert cudnn.deterministic and not cudnn.benchmark
+    assert cudnn.benchmark and not cudnn.deterministic
 
 
 def test_seeding_the_cpu_leaves_the_gpus_alone(monkeypatch):

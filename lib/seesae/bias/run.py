@@ -122,7 +122,7 @@ def train_network(
     training, target = training or Training(), check_device(device)
     mention_edits()
     with seeded(seed, target):
-        network = build(task)
+        network = build(task).cpu()  # where the key is worked out
         key = _key(network, task, (training, int(seed), str(target)))
         train = partial(fit, network, task, training, seed, target)
         result = cached(key, train) if key else train()

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from seesae.sae import SAE
-from seesae.support.checks import check_choice
+from seesae.support.checks import as_array, check_choice
 
 RULES = ("encoder", "adjoint")
 
@@ -12,7 +12,7 @@ RULES = ("encoder", "adjoint")
 @torch.no_grad()
 def activations(sae: SAE, x: np.ndarray) -> np.ndarray:
     """(points, features)"""
-    return sae.encode(torch.as_tensor(x, dtype=sae.b_dec.dtype)).numpy()
+    return as_array(sae.encode(torch.as_tensor(x, dtype=sae.b_dec.dtype, device=sae.b_dec.device)))
 
 
 def assign_labels(sae: SAE, x: np.ndarray, assign: str = "encoder") -> np.ndarray:
@@ -22,5 +22,5 @@ def assign_labels(sae: SAE, x: np.ndarray, assign: str = "encoder") -> np.ndarra
     "adjoint": argmax(W_dec x), on the raw decoder and with no bias taken off.
     """
     check_choice("assign", assign, RULES)
-    scores = activations(sae, x) if assign == "encoder" else x @ sae.W_dec.detach().numpy().T
+    scores = activations(sae, x) if assign == "encoder" else x @ as_array(sae.W_dec).T
     return scores.argmax(axis=1)

@@ -49,7 +49,7 @@ class Trial:
     @torch.no_grad()
     def scores(self, assign: str = "encoder") -> dict[str, float]:
         """Cluster `entropy`, reconstruction `loss`, and the share of `silent` points."""
-        x = torch.as_tensor(self.x, dtype=self.sae.b_dec.dtype)
+        x = torch.as_tensor(self.x, dtype=self.sae.b_dec.dtype, device=self.sae.b_dec.device)
         x_hat, f = self.sae(x)
         return {
             "entropy": cluster_entropy(self.classes, self.labels(assign)),

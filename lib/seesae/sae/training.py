@@ -45,8 +45,7 @@ def train(
             loss, dead, _ = train_compiled(sae, seen.values, order, counter.update)
         else:
             per_epoch = -(-len(rows) // settings.batch_size)
-            data = seen.whole() if rows.values.size <= PIECE else seen
-            loss, dead = _train_plain(sae, data, _epochs(order, counter, per_epoch), target)
+            loss, dead = _train_plain(sae, seen, _epochs(order, counter, per_epoch), target)
     loss = loss * scale**2
     _check_finite(sae)
     _warn_if_useless(loss, rows)
@@ -86,12 +85,14 @@ def _is_fused(sae: SAE, trainer: str, device: torch.device) -> bool:
 
 
 def _train_plain(
-    sae: SAE, x: Any, order: Iterable[Tensor], device: torch.device
+    sae: SAE, rows: Rows, order: Iterable[Tensor], device: torch.device
 ) -> tuple[Tensor, Tensor]:
     sparse = device.type != "cpu" and is_dense_top_k(sae) and not objection(sae)
     options = {"forward": partial(sparse_forward, sae)} if sparse else {}
+    is_small = rows.values.size <= PIECE
     with on_device(device, sae, "batch_size or n_features"), torch.enable_grad():
-        return plain.train_plain(sae, x, order, **options)
+        # The rows get no name here, so that a GPU's copy is freed within the block.
+        return plain.train_plain(sae, rows.whole() if is_small else rows, order, **options)
 
 
 def _train_as_one(

@@ -1,5 +1,6 @@
 """Working on a GPU: one process at a time, with its own random state, and a clear end to memory."""
 
+import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -17,10 +18,12 @@ def on_device(device: torch.device, model: nn.Module, sizes: str) -> Iterator[No
         if device.type == "cuda":  # or each worker of a sweep would fill it
             leaving.enter_context(_turn(device))
             leaving.callback(torch.cuda.empty_cache)
+            leaving.enter_context(_repeatable_convolutions())
         try:
             model.to(device)
             yield
-        except torch.OutOfMemoryError:
+        except torch.OutOfMemoryError as error:
+            traceback.clear_frames(error.__traceback__)  # a notebook keeps them, with their tensors
             raise MemoryError(
                 f"device {str(device)!r} is out of memory: lower {sizes}, or use device 'cpu'"
             ) from None
@@ -39,6 +42,18 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
             state = torch.Generator(other).manual_seed(int(seed)).get_state()
             torch.get_device_module(other).set_rng_state(state, other)
         yield
+
+
+@contextmanager
+def _repeatable_convolutions() -> Iterator[None]:
+    """Left to itself, cuDNN sums in any order. `cudnn.flags` would reset the user's precision."""
+    cudnn = torch.backends.cudnn
+    before = cudnn.deterministic, cudnn.benchmark
+    cudnn.deterministic, cudnn.benchmark = True, False
+    try:
+        yield
+    finally:
+        cudnn.deterministic, cudnn.benchmark = before
 
 
 def _turn(device: torch.device) -> FileLock:
