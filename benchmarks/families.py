@@ -105,6 +105,19 @@ def discs(rng: Generator) -> Problem:
     return join([r * ball(rng, int(200 * r**2)) + centre for r, centre in places], rng)
 
 
+def necked_discs(rng: Generator) -> Problem:
+    """Flat-topped, in a row, and overlapping at their rims."""
+    radii = rng.uniform(0.6, 1.5, rng.integers(3, 6))
+    middles = 0.99 * (2 * np.cumsum(radii) - radii)
+    places = zip(radii, middles, strict=True)
+    return join([r * ball(rng, int(150 * r**2)) + np.array([x, 0]) for r, x in places], rng)
+
+
+def even_box(rng: Generator) -> Problem:
+    sides = 10 ** rng.uniform(0, 1.3, rng.integers(1, 4))
+    return join([rng.uniform(0, sides, (int(10 ** rng.uniform(2, 3.3)), len(sides)))], rng)
+
+
 def noisy_shapes(rng: Generator) -> Problem:
     """Thick bands, slabs and discs of one density, close together in even noise."""
     band = 3 * ball(rng, 2400, inner=0.65)
@@ -218,7 +231,7 @@ def even_ring(rng: Generator) -> Problem:
 Family = Callable[[Generator], Problem]
 SEEN: tuple[Family, ...] = (
     *(bars, even_square, framed_blob, noisy_arcs, many_blobs, unequal_blobs, ellipsoids),
-    *(moons, noisy_rings, discs, noisy_shapes, spirals, skewed, one_lump),
+    *(moons, noisy_rings, discs, noisy_shapes, spirals, skewed, one_lump, necked_discs, even_box),
 )
 UNSEEN: tuple[Family, ...] = (
     *(waves, chain, shells, blobs_in_noise, tiles, letters, heavy_tails, topics, bananas),

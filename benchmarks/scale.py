@@ -37,6 +37,8 @@ def main() -> None:
             rows.append(fresh.submit(measure, method, *shape).result())
     print(f"### A fit with labels, {N_CLUSTERS} blobs, each in a new process\n")
     print(markdown.table(pd.DataFrame(rows).set_index("points")), end="\n\n")
+    print("### With and without the count: 10,000 × 100, 12 blobs\n")
+    print(markdown.table(counted_beside_given()), end="\n\n")
     print("### The paper recipe on 1,100 points of Random Blobs, on one thread\n")
     print(markdown.table(paper_beside_plain()), end="\n\n")
 
@@ -55,6 +57,20 @@ def measure(method: str, n_rows: int, n_columns: int) -> dict[str, object]:
         "peak MB, with imports": round(peak / 1e6),
         "ARI": adjusted_rand_score(y, labels),
     }
+
+
+def counted_beside_given() -> pd.DataFrame:
+    X, y = make_blobs(10_000, 100, centers=12, random_state=0)
+    rows = {}
+    for count in (12, 12, "auto"):  # the first fit warms up
+        start = time.perf_counter()
+        labels = SAEClustering(count, random_state=0).fit_predict(X)
+        rows[count] = {
+            "seconds": time.perf_counter() - start,
+            "ARI": adjusted_rand_score(y, labels),
+        }
+    table = pd.DataFrame(rows).T.rename_axis("n_clusters")
+    return table.assign(ratio=table.seconds / rows[12]["seconds"])
 
 
 def paper_beside_plain() -> pd.DataFrame:

@@ -8,8 +8,11 @@ from scipy.stats import multivariate_t
 from sklearn.datasets import make_blobs, make_circles, make_moons
 from sklearn.metrics import adjusted_rand_score
 
+from benchmarks import families
 from seesae import SAEClustering
+from seesae.clustering._valleys import find_valleys
 from seesae.clustering.alternation import fit_features
+from seesae.clustering.graph import Graph
 from seesae.clustering.mixture import TAILS, Mixtures
 from seesae.clustering.model_plots import plot_evidence, plot_features
 
@@ -34,6 +37,58 @@ def test_finds_known_shapes(shape, counted):
     assert model.n_clusters_ == y.max() + 1
     assert adjusted_rand_score(y, model.labels_) > 0.95
     assert model.embedding_.startswith(embedding)
+
+
+@pytest.mark.parametrize("family", ["bars", "even_square", "framed_blob", "noisy_arcs"])
+def test_counts_flat_thin_and_noisy_shapes(family):
+    X, y = getattr(families, family)(np.random.default_rng(0))
+    model = SAEClustering(random_state=0).fit(X)
+    assert model.n_clusters_ == y.max() + 1
+    assert adjusted_rand_score(y[y >= 0], model.labels_[y >= 0]) > 0.97
+
+
+@pytest.mark.parametrize("shape", ["moons", "rings", "grid", "unequal", "wide"])
+def test_the_trained_recipe_finds_known_shapes(shape):
+    X, y, _ = SHAPES[shape]
+    labels = SAEClustering(y.max() + 1, recipe="trained", random_state=0).fit_predict(X)
+    assert adjusted_rand_score(y, labels) > 0.95
+
+
+def test_a_valley_by_hand():
+    """Two rows of points, 1 apart within and 50 between. Five neighbours lie at 1, 1, 2, 2, 3."""
+    points = np.r_[np.arange(500.0), 549 + np.arange(500.0)][:, None]
+    finest = find_valleys(Graph(points, 1000, seed=0))[0]
+    radius = np.sqrt(2 * np.mean(np.square([1, 1, 2, 2, 3])))
+    border = (51 / (2 * (7 + 5 / 3))) ** 0.4  # 51 points of each row lie within twice the gap
+    assert finest.depths.max() == pytest.approx(
+        np.log(50 / radius) * 5**0.5 * min(border, 2.5**0.4), rel=0.01
+    )
+    assert finest.islands(1).tolist() == finest.split(2).tolist() == [0] * 500 + [1] * 500
+
+
+def test_commute_coordinates_give_the_resistance_between_anchors():
+    graph = Graph(X3[:60], 1000, seed=0)
+    rates, shapes = graph.modes(60)
+    places = shapes[:, 1:] / np.sqrt(rates[1:]) / np.sqrt(graph.weights.sum(axis=1))[:, None]
+    inverse = np.linalg.pinv(np.diag(graph.weights.sum(axis=1)) - graph.weights)
+    resistance = inverse[0, 0] + np.diag(inverse) - 2 * inverse[0]
+    np.testing.assert_allclose(np.square(places - places[0]).sum(axis=1), resistance, atol=1e-6)
+
+
+@pytest.mark.parametrize("n_columns", [2, 40])
+def test_the_short_cut_for_many_rows_does_not_miss_blobs_that_overlap(n_columns):
+    centres = np.zeros((4, n_columns))
+    centres[:, 0] = 0, 4.5, 40, 80
+    X, y = make_blobs(2800, centers=centres, random_state=0)
+    model = SAEClustering(n_anchors=200, random_state=0).fit(X)
+    assert model.n_clusters_ == 4 and adjusted_rand_score(y, model.labels_) > 0.95
+
+
+def test_blobs_label_as_their_mixture_does():
+    model = SAEClustering(3, random_state=0).fit(X3)
+    blobs, points = model.model_.blobs, model.model_.frame.enter(X3)
+    shares, _ = blobs.explain(blobs.distances(Mixtures(points, seed=0).terms))
+    assert adjusted_rand_score(shares.argmax(axis=0), model.labels_) == 1
 
 
 def test_one_blob_is_one_cluster():
@@ -74,11 +129,13 @@ def test_the_mixture_recovers_its_source_and_agrees_with_scipy():
     np.testing.assert_allclose(shares.mean(axis=1), [2 / 3, 1 / 3], atol=0.02)
 
 
-@pytest.mark.parametrize("n_columns", [1, 2, 5])
-def test_pictures_in_any_dimension(n_columns):
+@pytest.mark.parametrize(
+    ("n_columns", "recipe"), [(1, "adaptive"), (2, "trained"), (5, "adaptive")]
+)
+def test_pictures_in_any_dimension(n_columns, recipe):
     X, _ = make_blobs(90, centers=20 * np.arange(3)[:, None] * np.ones(n_columns), random_state=0)
     X = pd.DataFrame(X).add_prefix(r"cost $ \a_b $")
-    model = SAEClustering(random_state=0).fit(X)
+    model = SAEClustering(recipe=recipe, random_state=0).set_output(transform="pandas").fit(X)
     figure, table = plot_features(model, X)
     figure.canvas.draw()
     assert [ax.get_title() for ax in figure.axes] == ["cluster 0", "cluster 1", "cluster 2"]

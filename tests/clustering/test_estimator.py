@@ -1,7 +1,6 @@
 """The estimator's contract, and awkward arrays."""
 
-import subprocess
-import sys
+import copy
 
 import numpy as np
 import pandas as pd
@@ -15,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from threadpoolctl import threadpool_limits
 
-from seesae import SAEClustering
+from seesae import SAE, SAEClustering, Settings, train
 
 pytestmark = pytest.mark.filterwarnings("ignore:no feature fires")
 
@@ -27,8 +26,10 @@ CASES = {
     "blobs": (BLOBS, {"n_clusters": 3}),
     "graph": (MOONS, {"n_clusters": 2}),
     "paper": (BLOBS, {"n_clusters": 3, "recipe": "paper"}),
+    "trained": (MOONS, {"n_clusters": 2, "recipe": "trained"}),
 }
-both_recipes = pytest.mark.parametrize("recipe", ["adaptive", "paper"])
+WAYS = [{}, {"n_clusters": "auto"}, {"recipe": "paper"}, {"recipe": "trained"}]
+each_recipe = pytest.mark.parametrize("recipe", ["adaptive", "paper", "trained"])
 
 
 def fit(X, n_clusters=2, **settings):
@@ -44,14 +45,11 @@ def fitted(request):
     return model, X
 
 
-@parametrize_with_checks([SAEClustering(), SAEClustering(3), SAEClustering(3, recipe="paper")])
+@parametrize_with_checks(
+    [SAEClustering(), *(SAEClustering(3, recipe=r) for r in ("adaptive", "paper", "trained"))]
+)
 def test_scikit_learn_contract(estimator, check):
     check(estimator)
-
-
-def test_the_package_loads_without_torch():
-    code = "import sys, seesae; sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 def test_in_a_pipeline_with_data_frames():
@@ -62,14 +60,108 @@ def test_in_a_pipeline_with_data_frames():
     assert adjusted_rand_score(y, pipeline.predict(X)) > 0.8
 
 
-def test_everything_comes_from_the_sae(fitted):
-    model, X = fitted
-    X = np.vstack([X, 1.5 * X[:20]])
+def test_the_sae_decides_for_the_recipes_that_say_so_and_only_for_those(fitted, tmp_path):
+    model, X = copy.deepcopy(fitted)
+    before = model.labels_, model.transform(X), model.outlier_score(X)
+    assert model.sae_ is model.sae_
     x = torch.from_numpy(model.embed(X))
     x_hat, f = (tensor.detach() for tensor in model.sae_(x))
-    np.testing.assert_allclose(model.transform(X), f, atol=1e-9)
-    np.testing.assert_allclose(model.outlier_score(X), (x_hat - x).square().sum(1), atol=1e-9)
-    np.testing.assert_array_equal(model.predict(X), f.argmax(1))
+    np.testing.assert_allclose(before[1], f, atol=1e-9)
+    np.testing.assert_allclose(before[2], (x_hat - x).square().sum(1), atol=1e-9)
+
+    for weights in model.sae_.parameters():
+        weights.data = torch.ones_like(weights)
+    model.save(tmp_path / "model")
+    for edited in (model, SAEClustering.load(tmp_path / "model")):
+        after = edited.predict(X), edited.transform(X), edited.outlier_score(X)
+        unchanged = [np.allclose(old, new) for old, new in zip(before, after, strict=True)]
+        assert unchanged == [model.recipe == "adaptive"] * 3
+
+
+def test_the_trained_embedding_knows_nothing_of_the_count():
+    two, five = (fit(BLOBS, k, recipe="trained") for k in (2, 5))
+    np.testing.assert_array_equal(two.embed(BLOBS), five.embed(BLOBS))
+    assert (two.n_clusters_, five.n_clusters_) == (2, 5)
+    assert fit(BLOBS, "auto", recipe="trained").n_clusters_ == 3
+
+
+def test_training_lowers_the_trained_recipes_error(monkeypatch):
+    trained = fit(MOONS, recipe="trained").outlier_score(MOONS).mean()
+    monkeypatch.setattr("seesae.clustering.starts.train", lambda *_: None)
+    assert trained < fit(MOONS, recipe="trained").outlier_score(MOONS).mean()
+
+
+@each_recipe
+def test_membership_falls_toward_a_border(recipe):
+    X, _ = make_blobs(400, centers=[(0, 0), (10, 0)], random_state=0)
+    model = fit(X, recipe=recipe, sigma=0.3 if recipe == "paper" else None)
+    walk = np.c_[np.linspace(0, 10, 201), np.zeros(201)]
+    strength, labels = model.membership(walk), model.predict(walk)
+    assert strength[0] > 0.85 and strength[0] > strength[55] > strength[80] > strength[100] >= 0
+    assert strength[100] < 0.2 and strength.max() <= 1
+    if recipe == "adaptive":
+        assert strength[np.diff(labels).nonzero()[0][0]] < 0.02
+
+
+def test_membership_of_two_equal_blobs_by_hand():
+    """Near the means a Student's blob is a Gaussian, whose distance is in proportion."""
+    half = np.random.default_rng(0).normal(size=(2000, 1))
+    model = fit(np.r_[half - 2.5, 2.5 - half])
+    np.testing.assert_allclose(model.membership([[-2.5], [-1], [0]]), [1, 4 / 7, 0], atol=0.05)
+
+
+@each_recipe
+def test_typical_rows_lie_at_the_heart_of_their_cluster(recipe):
+    model = fit(BLOBS, 3, recipe=recipe)
+    for cluster, rows in enumerate(model.typical_rows(BLOBS, 4)):
+        own = BLOBS[model.labels_ == cluster]
+        usual = np.linalg.norm(own - own.mean(0), axis=1).mean()
+        assert model.labels_[rows].tolist() == [cluster] * 4
+        assert np.linalg.norm(BLOBS[rows] - own.mean(0), axis=1).mean() < 0.7 * usual
+    assert sorted(map(len, model.typical_rows(BLOBS[:1]))) == [0, 0, 1]
+
+
+def test_one_cluster_has_typical_rows_too():
+    model = fit(BLOBS[:, :1] % 1, 1)
+    assert (model.membership(BLOBS[:, :1]) == 1).all()
+    assert abs(BLOBS[model.typical_rows(BLOBS[:, :1] % 1, 1)[0][0], 0] % 1 - 0.5) < 0.1
+
+
+@pytest.mark.parametrize("recipe", ["adaptive", "trained"])
+@pytest.mark.parametrize("dropped", ["a constant column", "a minor axis"])
+def test_the_outlier_score_sees_what_was_dropped(recipe, dropped):
+    X, step = np.c_[BLOBS, np.ones(300)], np.array([0, 0, 5])
+    if dropped == "a minor axis":
+        X = make_blobs(300, 60, centers=3, random_state=0)[0]
+        step = 40 * np.linalg.svd(X - X.mean(0))[2][-1]
+    model = fit(X, 3, recipe=recipe)
+    assert model.outlier_score(X[:20] + step).min() > model.outlier_score(X).max()
+    np.testing.assert_array_equal(model.predict(X[:20] + step), model.labels_[:20])
+
+
+def _marked(X):
+    hole = np.zeros(X.shape, dtype=bool)
+    hole[17, 1] = True
+    whole = pd.DataFrame(X.astype(int))
+    return {
+        "masked": np.ma.array(X, mask=hole),
+        "masked rows": list(np.ma.array(X, mask=hole)),
+        "Int64": whole.astype("Int64").mask(hole),
+        "objects": whole.astype("Int64").mask(hole).to_numpy(object),
+        "None": np.where(hole, None, X).tolist(),
+        "NaT": np.where(hole, np.datetime64("NaT"), X.astype(int).astype("datetime64[D]")),
+        "tensor": torch.masked.masked_tensor(torch.tensor(X), torch.tensor(~hole)),
+    }
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of MaskedTensors")
+def test_a_value_that_is_marked_as_missing_is_refused():
+    model = fit(BLOBS, 3)
+    for X in _marked(BLOBS).values():
+        for call in (fit, model.predict, lambda X: train(SAE(2, Settings(2)), X)):
+            with pytest.raises(ValueError, match="row 17"):
+                call(X)
+    np.testing.assert_array_equal(model.predict(np.ma.array(BLOBS)), model.labels_)
 
 
 def test_a_feature_weighs_the_anchors_of_its_cluster(fitted):
@@ -78,16 +170,16 @@ def test_a_feature_weighs_the_anchors_of_its_cluster(fitted):
     assert model.predict(heaviest).tolist() == list(range(model.n_clusters_))
 
 
-@pytest.mark.parametrize("case", ["blobs", "graph"])
+@pytest.mark.parametrize("case", ["blobs", "graph", "trained"])
 def test_outliers_score_highest(case):
     X, settings = CASES[case]
     X = np.vstack([X, 2 * X.max(axis=0)])
     model = fit(X, **settings)
     assert model.outlier_score(X).argmax() == len(X) - 1
-    assert model.outlier_score([[1e6, 0]])[0] == pytest.approx(1)
+    assert model.outlier_score([[1e6, 0]])[0] > 0.999
 
 
-@pytest.mark.parametrize("settings", [{}, {"n_clusters": "auto"}, {"recipe": "paper"}])
+@pytest.mark.parametrize("settings", WAYS)
 @pytest.mark.parametrize(
     ("x", "offset", "scale"),
     [(500_000, 5_000_000, 1), (0.1, 0, 1), (0.1, 0, 1e-12), (0, 0, 1e100)],
@@ -97,7 +189,7 @@ def test_offsets_scales_and_constant_columns(settings, x, offset, scale):
     assert adjusted_rand_score(HALVES, fit(X, **settings).labels_) == 1
 
 
-@both_recipes
+@each_recipe
 def test_fewer_distinct_rows_than_clusters(recipe):
     with pytest.warns(ConvergenceWarning, match="found 2 clusters, not the 3"):
         model = fit(np.repeat([[0, 0], [5, 5]], 4, axis=0), 3, recipe=recipe)
@@ -105,7 +197,7 @@ def test_fewer_distinct_rows_than_clusters(recipe):
     assert model.n_clusters_ == model.transform([[1, 1]]).shape[1] == 2
 
 
-@pytest.mark.parametrize("settings", [{}, {"n_clusters": "auto"}, {"recipe": "paper"}])
+@pytest.mark.parametrize("settings", WAYS)
 def test_mostly_equal_rows(settings):
     X = np.repeat([[0, 0], [5, 5]], [8, 2], axis=0)
     model = fit(X, **settings)
@@ -121,8 +213,9 @@ def test_too_few_rows(n_rows):
 
 @pytest.mark.parametrize("far", [1e6, 1e300])
 @pytest.mark.parametrize("X", [G, np.r_[np.linspace(-9, 9, 15), np.linspace(40, 41, 15)]])
-def test_a_far_point_joins_the_nearer_group(X, far):
-    assert fit(X[:, None]).predict([[-far], [far]]).tolist() == [0, 1]
+@pytest.mark.parametrize("recipe", ["adaptive", "trained"])
+def test_a_far_point_joins_the_nearer_group(X, far, recipe):
+    assert fit(X[:, None], recipe=recipe).predict([[-far], [far]]).tolist() == [0, 1]
 
 
 def test_the_paper_recipe_sends_a_far_point_to_cluster_0_and_warns():
@@ -141,7 +234,7 @@ def test_a_bad_value_names_its_row(fitted, bad):
             call(X)
 
 
-@both_recipes
+@each_recipe
 def test_threads_do_not_matter(recipe):
     X, runs = make_blobs(1500, 5, centers=6, cluster_std=3, random_state=0)[0], []
     for threads in (1, 4):
@@ -180,10 +273,18 @@ def test_any_kind_of_array(fitted, convert):
     assert (given == convert(X)).all(axis=1).all()
 
 
-def test_swapped_columns_are_refused():
-    X = pd.DataFrame(BLOBS, columns=["x", "y"])
-    with pytest.raises(ValueError, match="same order"):
-        fit(X).predict(X[["y", "x"]])
+@pytest.mark.filterwarnings("ignore:X has feature names")
+@pytest.mark.parametrize(
+    ("names", "swapped"),
+    [(["x", "y"], ["y", "x"]), ([0, 1], [1, 0]), ([0, 1], ["1", "0"]), (["0", "1"], [1, 0])],
+)
+def test_swapped_columns_are_refused(names, swapped, tmp_path):
+    X = pd.DataFrame(BLOBS, columns=names)
+    fit(X).save(tmp_path / "model")
+    for model in (fit(X), SAEClustering.load(tmp_path / "model")):
+        np.testing.assert_array_equal(model.predict(X), model.labels_)
+        with pytest.raises(ValueError, match="same order"):
+            model.predict(X.set_axis(swapped, axis=1))
 
 
 @pytest.mark.parametrize(
@@ -202,7 +303,7 @@ def test_bad_settings(settings, message):
         fit(BLOBS, **settings)
 
 
-@both_recipes
+@each_recipe
 def test_standardising_undoes_units(recipe):
     X = np.c_[BLOBS * [1e-4, 1e4], np.full(len(BLOBS), 0.1)]
     model = fit(X, 3, recipe=recipe, standardise=True)

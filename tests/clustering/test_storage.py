@@ -6,10 +6,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from safetensors.numpy import save_file
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
 from sklearn.datasets import make_blobs, make_moons
 
 from seesae import SAEClustering
+from seesae.clustering.model_plots import plot_evidence
 
 pytestmark = pytest.mark.filterwarnings("ignore:no feature fires")
 
@@ -23,11 +25,12 @@ CASES = {
         BLOBS,
         {"n_clusters": 3, "recipe": "paper", "n_anchors": 30, "sigma": 0.5, "assign": "adjoint"},
     ),
+    "trained": (MOONS, {"n_clusters": 2, "recipe": "trained", "n_anchors": 40}),
 }
 IN_A_NEW_PROCESS = """
 import numpy as np, pandas as pd
 from seesae import SAEClustering
-for kind in ("blobs", "graph", "paper"):
+for kind in ("blobs", "graph", "paper", "trained"):
     model, X = SAEClustering.load(kind), pd.DataFrame(np.load(f"{kind}.npy"), columns=["é", "y"])
     np.save(f"{kind}.npy", np.c_[model.predict(X), model.transform(X), model.outlier_score(X)])
 """
@@ -54,7 +57,39 @@ def test_a_new_process_gives_the_same_answers(tmp_path, python):
         np.testing.assert_allclose(np.load(tmp_path / f"{kind}.npy"), values, atol=1e-12)
 
 
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+@pytest.mark.parametrize("kind", ["blobs", "graph", "paper", "wide"])
+def test_version_1_files_answer_as_the_release_did_also_when_saved_again(kind, tmp_path):
+    released = load_file(DATA / "answers_v1.safetensors")
+    X, old = released[f"{kind}.X"], SAEClustering.load(DATA / f"{kind}_v1.safetensors")
+    old.save(tmp_path / "again")
+    for model in (old, SAEClustering.load(tmp_path / "again")):
+        answers = np.c_[model.predict(X), model.transform(X), model.outlier_score(X)]
+        np.testing.assert_allclose(answers, released[f"{kind}.answers"], atol=1e-9)
+        assert model.membership(X).shape == (len(X),)
+        if model.evidence_:
+            assert f"is {model.n_clusters_}," in plot_evidence(model)[0].get_suptitle()
+
+
 @pytest.mark.parametrize("kind", CASES)
+def test_any_tensor_that_is_misshapen_missing_or_nan_is_refused(kind, tmp_path):
+    fit(kind)[0].save(path := tmp_path / "model")
+    with safe_open(path, "numpy") as file:
+        metadata, good = file.metadata(), load_file(path)
+    for name, array in good.items():
+        spoilt = [array[None], np.full(array.shape, np.nan), None]
+        if name not in ("labels", "evidence.jumps", "evidence.depths"):  # any length will do
+            spoilt += [np.concatenate([array, array], axis) for axis in range(array.ndim)]
+        for bad in spoilt:
+            arrays = {
+                key: value for key, value in (good | {name: bad}).items() if value is not None
+            }
+            save_file(arrays, tmp_path / "bad", metadata)
+            with pytest.raises(ValueError, match="damaged"):
+                SAEClustering.load(tmp_path / "bad")
+
+
+@pytest.mark.parametrize("kind", ["blobs", "graph", "paper"])
 def test_version_1_files_still_load(kind):
     (X, y), _ = CASES[kind]
     model = SAEClustering.load(DATA / f"{kind}_v1.safetensors")
@@ -72,7 +107,7 @@ def test_a_cut_off_file(tmp_path, length):
 
 @pytest.mark.parametrize(
     ("metadata", "message"),
-    [({"seesae": json.dumps({"version": 2})}, "version 2.*up to 1"), (None, "not a saved")],
+    [({"seesae": json.dumps({"version": 3})}, "version 3.*up to 2"), (None, "not a saved")],
 )
 def test_a_newer_or_foreign_file(tmp_path, metadata, message):
     save_file({"weights": np.ones(2)}, tmp_path / "other", metadata)

@@ -3,6 +3,7 @@
 With unit rows in `W`, the feature that fires on `x` is argmax(W x), and the squared error is
 |x|² - max(W x)². Each round assigns the inputs to features, then moves each feature one step of
 power iteration toward the direction that best reconstructs its inputs. Neither raises the loss.
+This is k-means with lines through the origin in place of centres.
 """
 
 import numpy as np

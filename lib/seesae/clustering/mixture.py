@@ -1,4 +1,4 @@
-"""A mixture of elliptical blobs, which gives the default recipe its local widths.
+"""A mixture of elliptical blobs, one of the default recipe's two ways to cluster.
 
 It differs from scikit-learn's Gaussian mixture where that fails on small or untidy data: the
 blobs have Student's tails, each covariance is shrunk toward the pooled one, and no blob is
@@ -7,6 +7,7 @@ narrower than the step to which a column was rounded.
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.cluster.hierarchy import fcluster, ward
@@ -34,13 +35,16 @@ class Blobs:
 
     def explain(self, distances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each blob's share of each point (blobs, points), and the log density (points,)."""
-        logs = self.heights[:, None] - (TAILS + self.means.shape[1]) / 2 * np.log(
-            1 + distances / TAILS
-        )
+        logs = self._logs(distances)
         top = logs.max(axis=0)
         shares = np.exp(np.maximum(logs - top, -60))
         total = shares.sum(axis=0)
         return shares / total, top + np.log(total)
+
+    def _logs(self, distances: np.ndarray) -> np.ndarray:
+        """The log of each blob's weighted density: (blobs, points)."""
+        power = (TAILS + self.means.shape[1]) / 2
+        return self.heights[:, None] - power * np.log(1 + distances / TAILS)
 
 
 @dataclass(frozen=True)
@@ -52,8 +56,16 @@ class Fit:
 
 def quadratic_terms(points: np.ndarray) -> np.ndarray:
     """1, each coordinate and each product of two, so that a round of EM is two matrix products."""
-    i, j = np.triu_indices(points.shape[1])
-    return np.c_[np.ones(len(points)), points, points[:, i] * points[:, j]]
+    columns = np.ascontiguousarray(points.T)
+    products = (column * columns[i:] for i, column in enumerate(columns))
+    return np.vstack([np.ones(len(points)), columns, *products]).T
+
+
+def _cut_tree(points: np.ndarray, tree: np.ndarray, n_groups: int) -> np.ndarray:
+    """Each point's nearest group, among those of a tree over the first points."""
+    groups = fcluster(tree, n_groups, "maxclust")
+    means = [points[: len(groups)][groups == group].mean(0) for group in np.unique(groups)]
+    return cdist(points, means, "sqeuclidean").argmin(axis=1)
 
 
 class Mixtures:
@@ -63,17 +75,18 @@ class Mixtures:
         self.points, self.seed, self.terms = points, seed, quadratic_terms(points)
         steps = np.array([np.median(np.diff(np.unique(column))) for column in points.T])
         self._floor = np.diag(steps**2 / (2 * np.pi) + 1e-10 * points.var(axis=0))
-        views = (points, points / points.std(axis=0))  # the columns may or may not share a unit
-        self._trees = [(view, ward(view[:WARD_POINTS])) for view in views]
+        self._views = (points, points / points.std(axis=0))  # the columns may not share a unit
+
+    @cached_property
+    def _trees(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        return [(view, ward(view[:WARD_POINTS])) for view in self._views]
 
     def ward_starts(self, n_blobs: int) -> Iterator[np.ndarray]:
         for view, tree in self._trees:
-            groups = fcluster(tree, n_blobs, "maxclust")
-            means = [view[:WARD_POINTS][groups == group].mean(0) for group in np.unique(groups)]
-            yield cdist(view, means, "sqeuclidean").argmin(axis=1)
+            yield _cut_tree(view, tree, n_blobs)
 
     def kmeans_starts(self, n_blobs: int) -> Iterator[np.ndarray]:
-        for view, _ in self._trees:
+        for view in self._views:
             yield KMeans(n_blobs, n_init=2, random_state=self.seed).fit_predict(view)
 
     def best(self, starts: Iterable[np.ndarray]) -> Fit:

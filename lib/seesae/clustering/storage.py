@@ -9,14 +9,18 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from seesae.clustering._shapes import check_tensors
+from seesae.clustering._trained import Trained
 from seesae.clustering.adaptive import Adaptive
 from seesae.clustering.count import Evidence
 from seesae.clustering.frame import Frame
 from seesae.clustering.mixture import Blobs
 from seesae.clustering.post_recipe import Paper
+from seesae.points.labels import RULES
+from seesae.support.checks import check_choice, check_positive
 from seesae.support.files import atomically
 
-VERSION = 1
+VERSION = 2
 
 
 def write_model(path: Path, settings: dict[str, Any], fitted: dict[str, Any]) -> None:
@@ -24,10 +28,16 @@ def write_model(path: Path, settings: dict[str, Any], fitted: dict[str, Any]) ->
     model, evidence, labels = fitted["model_"], fitted["evidence_"], fitted["labels_"]
     header = {"version": VERSION, "settings": settings, "embedding": model.kind}
     header["columns"] = list(fitted.get("feature_names_in_", []))
+    header["other_columns"] = list(fitted.get("_other_columns", []))
     arrays = {"labels": labels.astype(np.min_scalar_type(labels.max())), "scale": fitted["scale_"]}
-    for name, value in (asdict(model) | {"evidence": evidence and asdict(evidence)}).items():
+    parts = asdict(model) | {"evidence": evidence and asdict(evidence)}
+    if "weights" in parts:  # as they are now: the user may have changed them
+        parts["weights"] = {name: w.cpu().numpy() for name, w in model.sae.state_dict().items()}
+    for name, value in parts.items():
         if isinstance(value, dict):
-            arrays |= {f"{name}.{part}": array for part, array in value.items()}
+            arrays |= {
+                f"{name}.{part}": array for part, array in value.items() if array is not None
+            }
         elif isinstance(value, np.ndarray):
             arrays[name] = value
         elif value is not None:
@@ -60,8 +70,14 @@ def _fitted(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> dict[str, 
     def group(name: str) -> dict[str, np.ndarray]:
         return {k.partition(".")[2]: v for k, v in arrays.items() if k.startswith(f"{name}.")}
 
-    model: Paper | Adaptive
-    if header["embedding"] == "paper":
+    check_tensors(header["embedding"], arrays, len(header["columns"]))
+    model: Paper | Adaptive | Trained
+    if header["embedding"] == "trained":
+        embedding = arrays["sites"], arrays["profiles"], arrays["basis"]
+        model = Trained(Frame(**group("frame")), *embedding, group("weights"))
+    elif header["embedding"] == "paper":
+        check_positive("sigma", header["sigma"])
+        check_choice("assign", header["assign"], RULES)
         rule = header["sigma"], header["assign"]
         model = Paper(arrays["anchors"], group("weights"), arrays["clusters"], *rule)
     else:
@@ -80,6 +96,7 @@ def _fitted(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> dict[str, 
         "n_features_in_": len(arrays["scale"]),
         "scale_": arrays["scale"],
         "evidence_": Evidence(**group("evidence")) if group("evidence") else None,
+        "_other_columns": list(header.get("other_columns", [])),
     }
     if header["columns"]:
         fitted["feature_names_in_"] = np.array(header["columns"], dtype=object)

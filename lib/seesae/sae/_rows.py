@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from seesae.support._messages import progress
-from seesae.support.checks import as_array, as_matrix
+from seesae.support.checks import _refuse_missing, as_array, as_matrix
 
 PIECE = 2**24  # values that are copied at once
 SHUFFLED = 2**20  # row numbers that are drawn at once
@@ -19,6 +19,7 @@ class Rows:
     """A checked matrix, which may be memory-mapped. Indexing gives tensors."""
 
     def __init__(self, x: Any, n_inputs: int, dtype: torch.dtype, device: Any = "cpu") -> None:
+        _refuse_missing("x", x)
         values = as_array(x)
         if values.ndim != 2 or values.size == 0 or values.dtype.kind not in "biuf":
             values = as_matrix("x", values)

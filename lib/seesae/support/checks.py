@@ -50,6 +50,7 @@ def as_array(values: Any) -> np.ndarray:
 
 def as_matrix(name: str, values: Any) -> np.ndarray:
     """A finite float64 matrix with a row for each example. A vector becomes one column."""
+    _refuse_missing(name, values)
     matrix = as_array(values).astype(np.float64, copy=False)
     if matrix.ndim == 1:
         matrix = matrix[:, None]
@@ -59,6 +60,28 @@ def as_matrix(name: str, values: Any) -> np.ndarray:
     if bad.size:
         raise ValueError(f"{name} has NaN or infinity in row {bad[0]} (counting from 0)")
     return matrix
+
+
+def _refuse_missing(name: str, values: Any) -> None:
+    """A mask, `pandas.NA` or NaT would become a number, or an obscure error, on conversion."""
+    if isinstance(values, list | tuple):
+        masked = any(map(np.ma.isMaskedArray, values))
+        values = np.ma.array(values) if masked else np.asarray(values)
+    if np.ma.isMaskedArray(values):
+        missing = np.ma.getmaskarray(values)
+    elif hasattr(values, "get_mask"):  # torch's MaskedTensor marks what is there
+        missing = ~as_array(values.get_mask())
+    elif hasattr(values, "isna") or (isinstance(values, np.ndarray) and values.dtype.kind in "OMm"):
+        import pandas as pd  # here, since arrays of numbers do not need it
+
+        missing = np.asarray(pd.isna(values))
+    else:
+        return
+    if missing.any():
+        row = np.atleast_1d(missing).nonzero()[0][0]
+        raise ValueError(
+            f"{name} has NaN or infinity in row {row} (counting from 0): a missing value"
+        )
 
 
 def check_device(name: str) -> "torch.device":
