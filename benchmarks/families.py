@@ -228,6 +228,53 @@ def even_ring(rng: Generator) -> Problem:
     return join([ball(rng, rng.integers(400, 2000), inner=0.7)], rng)
 
 
+def tight_waves(rng: Generator) -> Problem:
+    x = rng.uniform(0, 12, (rng.integers(3, 6), 600))
+    parts = [np.c_[t, np.sin(t) + 1.1 * i + rng.normal(0, 0.15, 600)] for i, t in enumerate(x)]
+    return join(parts, rng, 0.25)
+
+
+def noisy_spirals(rng: Generator) -> Problem:
+    X, y = spirals(rng)
+    return join([X[y == arm] for arm in range(y.max() + 1)], rng, 0.25)
+
+
+def noisy_tiles(rng: Generator) -> Problem:
+    X, y = tiles(rng)
+    return join([X[y == tile] for tile in range(y.max() + 1)], rng, 0.2)
+
+
+def bridged_shells(rng: Generator) -> Problem:
+    """Nested bands, which a thin line of noise runs through."""
+    X, y = join([r * ball(rng, 500 * r, inner=1 - 0.45 / r) for r in (1, 2, 3)], rng, 0.1)
+    line = np.c_[rng.uniform(-3, 3, 120), rng.normal(0, 0.03, 120)]
+    return np.vstack([X, line]), np.r_[y, np.full(len(line), -1)]
+
+
+def spooned_bananas(rng: Generator) -> Problem:
+    t = rng.normal(size=(rng.integers(2, 5), 400))
+    bend = 0.35 * t**2 + rng.normal(0, 0.22, t.shape)
+    return join([np.c_[t[i], bend[i] + 1.1 * i] for i in range(len(t))], rng)
+
+
+def crowded_tails(rng: Generator) -> Problem:
+    centres = apart(rng, rng.integers(6, 14), 2, 4.5)
+    return join([c + rng.standard_t(3, (rng.integers(80, 400), 2)) for c in centres], rng)
+
+
+def dense_beside_sparse(rng: Generator) -> Problem:
+    tight = [rng.normal((x, 0), 0.25, (300, 2)) for x in (0, 1.3, 2.6)]
+    return join([*tight, arc(rng, 200, 3.5, 0.3, turn=0.5) + np.array([1.3, -1])], rng)
+
+
+def folded_sheets(rng: Generator) -> Problem:
+    """Two curved sheets, one over the other, turned into ten dimensions."""
+    u = rng.uniform(-2, 2, (2, 700, 2))
+    sheets = [np.c_[u[i], np.sin(1.5 * u[i, :, 0]) + 1.1 * i, np.zeros((700, 7))] for i in (0, 1)]
+    X, y = join([rng.normal(sheet, 0.06) for sheet in sheets], rng, 0.1)
+    return turned(rng, X), y
+
+
 Family = Callable[[Generator], Problem]
 SEEN: tuple[Family, ...] = (
     *(bars, even_square, framed_blob, noisy_arcs, many_blobs, unequal_blobs, ellipsoids),
@@ -235,5 +282,6 @@ SEEN: tuple[Family, ...] = (
 )
 UNSEEN: tuple[Family, ...] = (
     *(waves, chain, shells, blobs_in_noise, tiles, letters, heavy_tails, topics, bananas),
-    *(small_blobs, even_ring),
+    *(small_blobs, even_ring, tight_waves, noisy_spirals, noisy_tiles, bridged_shells),
+    *(spooned_bananas, crowded_tails, dense_beside_sparse, folded_sheets),
 )

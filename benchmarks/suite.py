@@ -1,4 +1,4 @@
-"""The three recipes and their peers on Gagolewski's clustering suite, or on any folder in its format."""
+"""The recipes and their peers on Gagolewski's clustering suite, or on any folder in its format."""
 
 import warnings
 from collections.abc import Callable, Mapping

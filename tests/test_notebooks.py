@@ -97,7 +97,8 @@ def test_it_runs_at_quick_size_and_running_its_cells_again_changes_nothing(
         monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     assert main(["run", str(copy), *options]) == 0
 
-    assert "plain loop" not in capfd.readouterr().err
+    said = capfd.readouterr().err
+    assert "plain loop" not in said and "inches wide" not in said
     assert not json.loads((out / "parameters.json").read_bytes())["stale"]
     images = list(out.glob("*.png"))
     assert images and all(

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy.special import softmax
 from scipy.stats import multivariate_t
-from sklearn.datasets import make_blobs, make_circles, make_moons
+from sklearn.datasets import load_wine, make_blobs, make_circles, make_moons
 from sklearn.metrics import adjusted_rand_score
 
 from benchmarks import families
@@ -52,6 +52,25 @@ def test_the_trained_recipe_finds_known_shapes(shape):
     X, y, _ = SHAPES[shape]
     labels = SAEClustering(y.max() + 1, recipe="trained", random_state=0).fit_predict(X)
     assert adjusted_rand_score(y, labels) > 0.95
+
+
+@pytest.mark.parametrize("jitter", [0, 1e-6])
+def test_copies_of_rows_are_not_clusters(jitter):
+    X = X3[:100].repeat(6, axis=0)
+    X = X + np.random.default_rng(0).normal(0, jitter, X.shape)
+    assert SAEClustering(random_state=0).fit(X).n_clusters_ <= (3 if jitter == 0 else 10)
+
+
+def test_counts_a_handful_of_rows():
+    labels = SAEClustering(random_state=0).fit_predict(np.c_[[0, 1, 2, 3, 40, 41, 42, 43]])
+    assert labels.tolist() == [0] * 4 + [1] * 4
+
+
+def test_the_trained_recipe_evens_out_units_but_does_not_blow_up_noise():
+    noise = np.random.default_rng(0).normal(0, 0.5, (len(X3), 20))
+    for X, y in (load_wine(return_X_y=True), (np.c_[X3, noise], Y3)):
+        labels = SAEClustering(3, recipe="trained", random_state=0).fit_predict(X)
+        assert adjusted_rand_score(y, labels) > 0.8
 
 
 def test_a_valley_by_hand():

@@ -305,7 +305,9 @@ def test_bad_settings(settings, message):
 
 @each_recipe
 def test_standardising_undoes_units(recipe):
-    X = np.c_[BLOBS * [1e-4, 1e4], np.full(len(BLOBS), 0.1)]
+    X = np.c_[BLOBS * [1e-4, 1e200], np.full(len(BLOBS), 0.1)]
     model = fit(X, 3, recipe=recipe, standardise=True)
     assert adjusted_rand_score(model.predict(X), fit(BLOBS, 3).labels_) > 0.95
-    np.testing.assert_allclose(model.anchors_.std(0)[:2], X.std(0)[:2], rtol=0.2)
+    np.testing.assert_allclose(
+        (model.anchors_[:, :2] / [1e-4, 1e200]).std(0), BLOBS.std(0), rtol=0.2
+    )

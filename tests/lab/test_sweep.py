@@ -157,6 +157,8 @@ def test_a_notebook_writes_the_same_files_on_a_cluster(cluster, tmp_path, python
         assert result.returncode == 0 and "other code" not in result.stderr, result.stderr
     for file in (tmp_path / "local").iterdir():
         assert file.read_bytes() == (tmp_path / "cluster" / file.name).read_bytes()
+    with pytest.importorskip("distributed").Client(cluster) as client:
+        assert client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks) > 0
 
 
 def test_an_unreachable_scheduler_is_a_clear_error(monkeypatch):

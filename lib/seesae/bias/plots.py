@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
+from matplotlib import rcParams
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
 from matplotlib.transforms import offset_copy
 
 from seesae.support.style import BLUE, GREY, ORANGE, finish, plot_seeds
@@ -31,8 +33,10 @@ def learned_note(runs: pd.DataFrame, by: str | Sequence[str] = (), unit: str = "
 def title(figure: Figure, text: str, runs: pd.DataFrame, **counting: Any) -> Figure:
     """The figure's title, over its `learned_note`, and one legend if it has none yet."""
     finish(figure, f"{text}\n")
-    below = offset_copy(figure.transFigure, figure, y=-21, units="points")
-    look: dict[str, Any] = {"ha": "center", "va": "top", "fontsize": 8.5, "in_layout": False}
+    scale = FontProperties(size=rcParams["figure.titlesize"]).get_size_in_points() / 12
+    below = offset_copy(figure.transFigure, figure, y=-21 * scale, units="points")
+    look: dict[str, Any] = {"ha": "center", "va": "top", "in_layout": False}
+    look["fontsize"] = 8.5 * scale
     figure.text(0.5, 1, learned_note(runs, **counting), transform=below, **look)
     return figure
 

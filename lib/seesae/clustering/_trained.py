@@ -15,9 +15,10 @@ from typing import Self
 
 import numpy as np
 import torch
+from sklearn.utils.extmath import randomized_svd
 
 from seesae.clustering.adaptive import TIE, Adaptive
-from seesae.clustering.frame import Frame
+from seesae.clustering.frame import Frame, _spread
 from seesae.clustering.graph import Graph
 from seesae.clustering.starts import N_STARTS, least_error, tied_settings, trained_starts
 from seesae.sae import SAE
@@ -25,7 +26,7 @@ from seesae.support._messages import progress
 
 N_MODES = 150  # the faster ones add little
 N_ROWS = 3000  # that the SAE is trained on
-UNLIKE = 5  # a column that varies this many times as much as the median one is in other units
+UNLIKE = 5  # a column drowns those that vary this many times less
 FAR = 2  # the most of the last input, so that a far point's error passes any near one's
 
 
@@ -98,10 +99,21 @@ def fit_trained(
 
 
 def _frame(sample: np.ndarray) -> Frame:
-    """Among three or more columns in unlike units, none may vary more than the median one."""
-    spread = (sample - sample[0]).std(axis=0)
-    varying = spread[spread > 0]
-    unlike = len(varying) > 2 and varying.max() > UNLIKE * np.median(varying)
-    shrink = np.maximum(spread / np.median(varying), 1) if unlike else np.ones(len(spread))
+    """If the columns are in unlike units, none may vary more than the median one."""
+    spread = _spread(sample)
+    shrink = np.ones(len(spread))
+    if _unlike_units(sample, spread):
+        shrink = np.maximum(spread / np.median(spread[spread > 0]), 1)
     frame = Frame.around(sample / shrink)
     return replace(frame, centre=frame.centre * shrink, scale=frame.scale * shrink)
+
+
+def _unlike_units(sample: np.ndarray, spread: np.ndarray) -> bool:
+    """Whether most columns are drowned by the loudest, and yet are correlated as noise is not."""
+    quiet = (spread > 0) & (UNLIKE * spread < spread.max())
+    if quiet.sum() < 2 or 2 * quiet.sum() <= (spread > 0).sum():
+        return False
+    scores = (sample[:, quiet] - sample[0, quiet]) / spread[quiet]
+    strongest = randomized_svd(scores - scores.mean(axis=0), 1, random_state=0)[1][0]
+    of_noise = len(scores) ** 0.5 + scores.shape[1] ** 0.5  # Marchenko and Pastur's edge
+    return bool(strongest > 1.1 * of_noise)

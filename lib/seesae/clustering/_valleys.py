@@ -61,10 +61,10 @@ def n_sure(depths: np.ndarray) -> int:
 
 
 def find_valleys(graph: Graph) -> list[Valleys]:
-    """For each scale that the graph's points are enough for, and at least for the first."""
+    """For each scale that the graph's points are enough for, or else for a finer one."""
     distances, nearest = graph._neighbours
     backbone, found = _backbone(graph), []
-    for k in [k for k in SCALES if k < len(graph.points) / 2] or SCALES[:1]:
+    for k in [k for k in SCALES if k < len(graph.points) / 2] or [2]:
         reach = max(k, N_NEIGHBOURS)
         edges = _edges(distances[:, :reach], nearest[:, :reach]).maximum(backbone).tocoo()
         radii = graph._radii(k)
@@ -87,7 +87,7 @@ def _join(graph: Graph, tree: sparse.coo_array, k: int) -> Valleys:
     depths, masses = np.zeros((2, len(levels)))
     for edge, (a, b, level) in enumerate(zip(*ends.tolist(), levels.tolist(), strict=True)):
         a, b = sorted((leader[a], leader[b]), key=lambda group: -len(members[group]))
-        if len(members[b]) >= max(k / 2, SCALES[0]):
+        if len(members[b]) >= max(k / 2, min(k, SCALES[0])):
             sizes = np.array([len(members[a]), len(members[b])])
             deep = dimension * (math.log(level) - np.array([total[a], total[b]]) / sizes)
             masses[edge] = (sizes * -np.expm1(-deep)).min()

@@ -157,13 +157,16 @@ class Survey:
 
     @cached_property
     def _glance(self) -> Self:
-        """The survey of the first few rows, unless those miss a column's only variation."""
-        points = self.points[:_GLANCE]
-        if len(self.points) <= _GLANCE or not (points.std(axis=0) > 1e-100).all():
+        """The survey of the first few rows."""
+        return self._of(self.points[:_GLANCE])
+
+    def _of(self, points: np.ndarray) -> Self:
+        """The survey of some of the points, unless those miss a column's only variation."""
+        if len(points) == len(self.points) or not (points.std(axis=0) > 1e-100).all():
             return self
         small = object.__new__(type(self))
         small.frame, small.seed, small._n_anchors = self.frame, self.seed, self._n_anchors
-        small.points, small._glance = points, small
+        small.points = points
         return small
 
     def _rough_fit(self, n_blobs: int) -> Fit:

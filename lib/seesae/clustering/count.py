@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from sklearn.metrics.cluster import contingency_matrix
 
-from seesae.clustering._valleys import SCALES, n_sure
+from seesae.clustering._valleys import DEEP, SCALES, n_sure
 from seesae.clustering.adaptive import Survey
 from seesae.clustering.mixture import Fit, Mixtures, quadratic_terms
 from seesae.support._messages import progress
@@ -28,6 +28,7 @@ _FEW_AXES = 8  # with more, a blob costs so much for each row that only some row
 _CHANCE_DIP = 1.6  # the most that the median dip comes to, over many peaks of an even spread
 _FAINT_DIP = 1  # will do for one or two peaks among few rows in over three axes
 _STEP = 0.8  # standard errors from a valley to the next; 1 even cluster in 100 has more
+_CLUMP = 8  # many groups with fewer points each are near copies of rows, not clusters
 _ON_ONE_ISLAND = 0.75  # the share of points that lie on their blob's main island
 _EVEN = 0.5  # the deviation of log density: up to about 0.4 if even, and 1 for a blob in a plane
 
@@ -84,6 +85,7 @@ class Evidence:
 
 
 def weigh_counts(survey: Survey, verbose: bool = False) -> Evidence:
+    survey = survey._of(_without_copies(survey.points))
     many_rows = survey._glance is not survey
     if survey.points.shape[1] > _FEW_AXES:
         survey = survey._glance
@@ -92,6 +94,8 @@ def weigh_counts(survey: Survey, verbose: bool = False) -> Evidence:
         sure = np.full(n_anchors - 1, np.inf)
         return Evidence(sure, sure, np.empty(0), np.empty((1, 0)), sure > 0)
     depths = np.array([np.sort(v.depths)[::-1][: MAX_COUNT - 1] for v in survey._valleys])
+    too_many = max(len(survey.points) / _CLUMP, 10)
+    depths[(depths > DEEP).sum(axis=1) > too_many] = 0
     n_valleys = n_sure(depths)
     clearest = survey._valleys[depths[:, n_valleys - 1].argmax()]
     islands = clearest.islands(n_valleys)[survey.graph._place]
@@ -102,12 +106,28 @@ def weigh_counts(survey: Survey, verbose: bool = False) -> Evidence:
     prominent = prominences > PROMINENCE
     across, within = prominent & (parted > 0), prominent & (parted == 0)
     counted = across & (across.cumsum() <= islands.max())  # a blob may straddle a valley
-    if within.any() and _follows(fit.labels, islands):
+    clumps = prominent.sum() > too_many
+    if within.any() and not clumps and _follows(fit.labels, islands):
         counted[within] = _dipped(dips[within], survey.points.shape[1] > 3, many_rows)
     evidence = Evidence(prominences, dips, rates[2:] / rates[1:-1], depths, counted)
-    if evidence.count == 1 and _unevenness(survey) > _EVEN:  # blobs that cross or overlap
-        return replace(evidence, counted=prominent)
+    if evidence.count == 1 and not clumps and _unevenness(survey) > _EVEN:
+        return replace(evidence, counted=prominent)  # blobs that cross or overlap
     return evidence
+
+
+def _without_copies(points: np.ndarray) -> np.ndarray:
+    """If the usual row comes several times, that many count as one: copies are no evidence.
+
+    But rows on a grid, as rounded ones are, repeat by chance where they are dense.
+    """
+    _, first, repeats = np.unique(points, axis=0, return_index=True, return_counts=True)
+    if (usual := int(np.median(repeats))) == 1 or len(first) < 4 * MIN_SIZE:
+        return points
+    steps = (np.diff(np.unique(column)) for column in points.T)
+    if all(np.median(step) < 3 * step.min() for step in steps):
+        return points
+    kept = np.repeat(first, -(-repeats // usual))
+    return points[np.random.default_rng(0).permutation(kept)]
 
 
 def _by_valleys(depths: np.ndarray) -> int:

@@ -21,6 +21,7 @@ from seesae.clustering import _membership
 from seesae.clustering._trained import Trained, fit_trained
 from seesae.clustering.adaptive import Adaptive, Survey, fit_adaptive
 from seesae.clustering.count import Evidence, weigh_counts
+from seesae.clustering.frame import _spread
 from seesae.clustering.post_recipe import Paper, fit_paper
 from seesae.clustering.storage import read_model, write_model
 from seesae.points.labels import RULES
@@ -51,7 +52,8 @@ class SAEClustering(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
 
         "adaptive"  a mixture of blobs or a cut of a neighbour graph; a distance from the data.
                     Its SAE is written afterwards, and no result is read from it
-        "trained"   an SAE trained on an embedding that is told neither σ nor the count; its error
+        "trained"   an SAE trained on an embedding that is told neither σ nor the count; its error.
+                    Where a few columns drown many correlated ones, it first shrinks the few
         "paper"     the post's SAE, embedding and defaults; its error
 
     Parameters
@@ -78,13 +80,13 @@ class SAEClustering(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         Each row's cluster, and the number of clusters that hold a row.
     embedding_ : "blobs", "graph", "trained" or "paper"
     scale_ : (columns,)
-        What each column is divided by.
+        What `standardise` divides each column by.
     anchors_ : (anchors, columns)
     components_ : (clusters, anchors)
         Each cluster's decoder weight on each anchor.
     sae_ : SAE
-        The autoencoder, whose input is `embed(X)`. A change to it changes the results of the
-        trained and the paper recipe, and not those of the default.
+        The autoencoder, whose input is `embed(X)`. A change to it changes the labels, activations
+        and scores of the trained and the paper recipe, and not those of the default.
     evidence_ : Evidence or None
     """
 
@@ -117,7 +119,7 @@ class SAEClustering(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         needed = 1 if self.n_clusters == "auto" else int(self.n_clusters)
         if len(X) < needed:
             raise ValueError(f"X has {len(X)} rows, too few for n_clusters={self.n_clusters}")
-        spread = (X - X[0]).std(axis=0) if self.standardise else np.ones(X.shape[1])
+        spread = _spread(X) if self.standardise else np.ones(X.shape[1])
         self.scale_ = np.where(spread > 0, spread, 1)
         with one_thread():
             model, self.evidence_ = self._fit_model(X / self.scale_)
@@ -154,7 +156,7 @@ class SAEClustering(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         return self._read(X, 2)
 
     def membership(self, X: Any) -> np.ndarray:
-        """How firmly each row is in its cluster, from 1 at its heart to 0 on a border: (rows,)."""
+        """How firmly each row is in its cluster, near 1 at its heart and 0 on a border: (rows,)."""
         X, model = self._rows(X), self.model_
         if isinstance(model, Adaptive) and (blobs := model.blobs):
             points = (model.frame.enter(rows) for rows in self._chunks(X))

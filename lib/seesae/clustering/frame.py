@@ -59,3 +59,10 @@ class Frame:
         centred = X - self.centre
         horizon = np.abs(centred).max(axis=1, keepdims=True) / HORIZON
         return centred / np.maximum(self.scale, horizon)
+
+
+def _spread(X: np.ndarray) -> np.ndarray:
+    """Each column's standard deviation: exactly 0 if it is constant, and with no overflow."""
+    offsets = X - X[0]
+    size = np.abs(offsets).max(axis=0)
+    return (offsets / np.where(size > 0, size, 1)).std(axis=0) * size

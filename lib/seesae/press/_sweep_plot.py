@@ -118,7 +118,7 @@ def _draw_rule(ax: Axes, rows: pd.DataFrame, is_numeric: bool) -> None:
         return
     side = "y" if is_numeric else "x"
     ax.update_datalim(np.c_[ends, ends], updatex=not is_numeric, updatey=is_numeric)
-    ax.margins(**{side: 0.12})
+    ax.set(**{f"{side}margin": 0.12})
     least, most = ax.get_ylim() if is_numeric else ax.get_xlim()
     ax.set(**{f"{side}lim": (least, most)})
     ruled = rows[rules.notna().any(axis=1).to_numpy()]
