@@ -140,8 +140,61 @@ def test_a_stray_quote_is_named_and_can_be_read_as_a_character(read, separator, 
 )
 def test_text_comes_back_as_typed(read, separator, labels, order, text):
     rows = [[f"{text} {i}x", labels[i % 2]][::order] for i in range(24)]
-    table, notes = read(written([["review", "mood"][::order], *rows], separator))
-    assert table.to_numpy().tolist() == rows and not notes
+    file = written([["review", "mood"][::order], *rows], separator)
+    table, notes = read(file)
+    assert table.to_numpy().tolist() == rows
+    assert len(notes.splitlines()) == ("span lines: 24" in notes) == (len(text.splitlines()) > 1)
+    assert not read(file, quotes=True)[1]
+
+
+@pytest.mark.parametrize(
+    ("text", "noted", "n_rows"),
+    [
+        ('text\nfirst\n"tall one\nmiddle\nanother\nhe said short"\nlast\n', "3 to 6", 6),
+        ('text,src\na b,s0\n"tall,s1\nsix 6",s2\nc d,s3\ne f,s4\n', "3 to 4", 5),
+    ],
+)
+def test_quotes_that_may_have_swallowed_rows_of_text_get_a_note(read, text, noted, n_rows):
+    (note,) = read(text)[1].splitlines()
+    assert f"lines {noted} into row 3 ('\"tall" in note and "lines: 1. Set `quotes`" in note
+    table, notes = read(text, quotes=False)
+    assert len(table) == n_rows and not notes
+
+
+@pytest.mark.parametrize("name", ["{}", '"p{}"'])
+def test_row_names_before_an_empty_last_column_get_a_note(read, name):
+    rows = "".join(f"{name.format(i + 1)},{row},\n" for i, row in enumerate(ROWS))
+    assert "is read as 'x'" in read("x,y,note\n" + rows)[1]
+    for header in (",x,y,note\n", "id,x,y\n"):
+        table, notes = read(header + rows)
+        assert_clean(table)
+        assert not notes
+
+
+@pytest.mark.parametrize("header", ["name0,city0", "The first remark"])
+def test_a_header_that_nothing_tells_from_the_rows_gets_a_note(read, header):
+    rows = "".join(f"{header.replace('0', '')}{i}x\n".replace(",", f"{i},") for i in range(1, 10))
+    text = f"{header}\n{rows}"
+    assert f"row 1 ({header!r}). If it is data, set `header_row`" in read(text)[1]
+    for header_row, n_rows in [(None, 10), (1, 9)]:
+        table, notes = read(text, header_row=header_row)
+        assert len(table) == n_rows and not notes
+
+
+@pytest.mark.parametrize("header", ["id,400,410", "country,1990,2000"])
+def test_numbers_may_be_names(read, header):
+    text = NAMED.replace("name,x,y", header)
+    with pytest.raises(ValueError, match="names or data: if they are names, set `header_row` to 1"):
+        read(text)
+    assert list(numeric_columns(read(text, header_row=1)[0])) == header.split(",")[1:]
+
+
+def test_spaces_in_a_number_mark_thousands_or_else_it_is_a_code(read):
+    for code in ("555 01{:02}", "+44 20 7946 09{:02}", "0171 234 5{:02}"):
+        rows = "".join(f"{code.format(i)},{row}\n" for i, row in enumerate(ROWS))
+        assert_clean(read("tel,x,y\n" + rows)[0])
+    with pytest.raises(ValueError, match="holds '1 234 567'"):
+        numeric_columns(read("x,y\n1 234 567,1\n12 000,2\n")[0])
 
 
 @pytest.mark.parametrize(
@@ -204,6 +257,7 @@ def test_one_column(read):
         "colour,x,y\n" + "".join(f"#ff00{i:02}a,{row}\n" for i, row in enumerate(ROWS)),
         "#,x,y\n" + "".join(f"{i},{row}\n" for i, row in enumerate(ROWS)),
         "kind,x,y\n" + "".join(f"{'total' * (i % 2) or 'part'},{r}\n" for i, r in enumerate(ROWS)),
+        NAMED.replace("p25,", "SD,").replace("p0,", "Max,"),
         "tags,x,y\n" + "".join(f"a;b,{row}\n" for row in ROWS),
         "note, x, y\n" + "".join(f"p, {row}\n" for row in ROWS),
     ],
@@ -222,6 +276,37 @@ def test_ordinary_last_rows_are_not_taken_for_totals(read):
         assert len(table) == 40 and not notes
     table, notes = read(NAMED + "Total,3,4\n")
     assert len(table) == 31 and "Check row 32" in notes
+
+
+MEAN = "Mean,{:.2f},{:.2f}\n".format(*XY.mean(axis=0))
+
+
+@pytest.mark.parametrize(
+    "summary",
+    [
+        MEAN + "SD,2.4,2.2\n",
+        MEAN + "Std. dev.,2.4,2.2\nMin,1,1\nMax,9,9\nN,30,30\n",
+        f"Total of all sites,{SUMS}\nSource: lab,,\n",
+    ],
+)
+def test_a_summary_of_several_rows_is_left_out(read, summary):
+    table, notes = read(NAMED + summary)
+    assert_clean(table)
+    assert notes.count("Left out") == len(notes.splitlines()) == summary.count("\n")
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        MEAN + "Streuung,2.4,2.2\n",
+        "Min,1,1\nMax,9,9\n",
+        "Mean of all sites,5.1,5.2\nSource: lab,,\n",
+        f"Sum,{SUMS}\np30,1,2\n",
+    ],
+)
+def test_rows_that_may_be_a_summary_stay_with_a_note(read, rows):
+    table, notes = read(NAMED + rows)
+    assert len(table) == 32 and "Check row 32" in notes
 
 
 def test_serial_dates_get_a_note(read):

@@ -68,7 +68,7 @@ def test_gives_the_clean_numbers(read, text, options):
         ("x,x\n1,2\n", {}, "two columns 'x'"),
         ("x,y\n", {}, "no rows"),
         ("", {}, "empty"),
-        ("a,b\nc,d\n", {}, "holds measurements"),
+        ("name,b\nc,d\n", {}, "holds measurements"),
         (CLEAN, {"name": "table.npy"}, "not a whole .npy"),
     ],
 )

@@ -1,12 +1,19 @@
 """What a cell of a table looks like: a number, a gap, a word, a unit."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
+Note = Callable[[str], None]
+
+SAMPLE = 200  # rows that show what a table is like
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-")  # in a column of numbers
 ID_NAME = re.compile(r"(.*[\s_.-])?id|index|row|#|unnamed: \d+", re.IGNORECASE)
-# A number in anyone's spelling, but not a date such as 01.02.2024.
-ANY_NUMBER = r"(?!.*\.\d\d?\.)[-+−(]?[$€£]?\s?\.?\d[\d.,'\s]*([eE][-+]?\d+)?\s?[-%$€£)]?"
+# A number in anyone's spelling, but not a date such as 01.02.2024, nor a code such as 555 0100,
+# whose spaces do not mark thousands.
+ANY_NUMBER = (
+    r"(?!.*(\.\d\d?\.|\d{4}\s+\d|\d\s+(?!\d{3}(?!\d))\d))"
+    r"[-+−(]?[$€£]?\s?\.?\d[\d.,'\s]*([eE][-+]?\d+)?\s?[-%$€£)]?"
+)
 
 _NUMBER = re.compile(ANY_NUMBER)
 _UNIT = re.compile(

@@ -1,12 +1,12 @@
 """Which record of a file holds the names of the columns."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import takewhile
 
-from seesae.support._cells import ID_NAME, is_number, is_unit, is_word
-from seesae.support._records import SAMPLE, Record, Shape
+from seesae.support._cells import ID_NAME, SAMPLE, Note, is_number, is_unit, is_word
+from seesae.support._records import Record, Shape
 
 _COMMENT_MARK = re.compile(r"\s*(#+|//|%(?= ))\s*")
 _FEW_CLASSES = 10  # with more, a value that comes only once is no surprise
@@ -40,7 +40,7 @@ def find_header(records: Sequence[Record], shape: Shape) -> Record:
 
 
 def check_header(
-    header: Record, rows: Sequence[Record], shape: Shape, given: bool, note: Callable[[str], None]
+    header: Record, rows: Sequence[Record], shape: Shape, given: bool, note: Note
 ) -> None:
     """Taking a row of data for the names would lose it. If the row was `given`, doubt is a note."""
     names, numbers = [cell.strip() for cell in header.cells], shape.numbers_in(header.cells)
@@ -50,10 +50,13 @@ def check_header(
         if len(numbers) < 10 and int(numbers[0]) < 1800 and not _has_usual_name(header):
             note(doubt)
     elif numbers and len(numbers) >= len(shape.words_in(names)):
-        if any(re.search(r"[.,]\d", number) for number in numbers):
-            remedy, given = f"{remedy}; if these are the names, put a letter in them", False
-        if not given:
-            raise ValueError(f"{header} holds numbers, not names: {remedy}")
+        has_fractions = any(re.search(r"[.,]\d", number) for number in numbers)
+        if has_fractions or not given:
+            keep = "put a letter in them" if has_fractions else f"set `header_row` to {header.row}"
+            raise ValueError(
+                f"{header} holds numbers, which may be names or data: if they are names, {keep}; "
+                f"if not, {remedy}"
+            )
         note(doubt)
     elif _recurs(header, rows, shape):
         if not given:
@@ -61,6 +64,8 @@ def check_header(
         note(doubt)
     elif (header.is_remark and names[0] != "#") or not _could_be_names(header, shape):
         note(doubt)
+    elif not (given or shape.numeric or _has_few_classes(shape) or _has_usual_name(header)):
+        note(doubt)  # nothing tells it from the rows below
     if len(header.filled) == 1 < shape.n_filled and (shape.n_filled > 2 or not names[-1]):
         raise ValueError(f"{header} looks like a title: {remedy}")
     seen = set()
@@ -127,7 +132,7 @@ def _above_the_data(records: Sequence[Record], shape: Shape) -> list[Record]:
 def _above_the_text(records: Sequence[Record], shape: Shape) -> list[Record]:
     """With no numbers to go by, the data start where the classes do."""
     top: list[Record] = []
-    has_classes = any(len(values) <= _FEW_CLASSES for values in shape.classes.values())
+    has_classes = _has_few_classes(shape)
     for record in records:
         is_full = not record.is_remark and not _misfit(record, shape)
         if len(record.cells) == shape.width and shape.n_classes_in(record.cells):
@@ -153,6 +158,10 @@ def _misfit(record: Record, shape: Shape) -> int:
     count = len(record.filled) + (not record.cells[0].strip())
     lone = count == 1 < shape.n_filled
     return max(shape.n_filled - count, count - shape.width, 0) + lone * shape.width
+
+
+def _has_few_classes(shape: Shape) -> bool:
+    return any(len(values) <= _FEW_CLASSES for values in shape.classes.values())
 
 
 def _has_usual_name(record: Record) -> bool:

@@ -1,16 +1,15 @@
 """From the lines of a file to a table of cells. What is not data is left out, and never unsaid."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 
 import pandas as pd
 
-from seesae.support._cells import ID_NAME, is_word, quote
+from seesae.support._cells import ID_NAME, SAMPLE, Note, is_word, quote
 from seesae.support._header import check_header, find_header, is_units, uncommented
-from seesae.support._records import SAMPLE, Record, Shape, check_quotes, choose_separator, split
+from seesae.support._records import Record, Shape, check_quotes, choose_separator, split
 
-Note = Callable[[str], None]
 _DECLARATION = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)  # a first line, for Excel
 
 
@@ -31,9 +30,9 @@ def lay_out(
     records = split(lines, chosen, quotes)
     if not records:
         raise ValueError(f"the file is empty from row {first} on: check the file and `header_row`")
-    if quotes is not False:
-        check_quotes(records, chosen, trusted=bool(quotes))
     shape = Shape(records)
+    if quotes is not False:
+        check_quotes(records, shape, chosen, bool(quotes), note)
     if separator and len(records[0].cells) == 1 < shape.width:  # though it cuts numbers in two
         other = choose_separator(lines, None, decimal, lambda _: None)
         if other and other != chosen and other in records[0].cells[0]:
@@ -140,8 +139,9 @@ def _without_remarks(rows: list[Record], shape: Shape, note: Note) -> list[Recor
         is_spaced = row.cells[0].startswith("# ") and not shape.fits(row.cells)
         return unlike or is_spaced
 
-    _leave_out([row for row in rows if is_comment(row)], "a comment", note)
-    rows = [row for row in rows if not is_comment(row)]
+    comments = {row.row: row for row in rows if is_comment(row)}
+    _leave_out(list(comments.values()), "a comment", note)
+    rows = [row for row in rows if row.row not in comments]
     end = len(rows)
     while end > 1 and len((last := rows[end - 1]).filled) == 1 < shape.n_filled:
         is_sentence = len(last.cells) == 1 and is_word(last.cells[0]) and " " in last.filled[0]
@@ -158,13 +158,22 @@ def _names(header: Record | None, rows: Sequence[Record], shape: Shape, note: No
     if header is None:
         return [""] * max(shape.width, len(rows[0].cells))
     names = [cell.strip() for cell in header.cells]
-    spare = [row for row in rows if any(map(str.strip, row.cells[len(names) :]))]
-    if not spare or shape.width != len(names) + 1 or any(len(r.cells) < shape.width for r in rows):
+    if shape.width != len(names) + 1:
         return names
+    spare = [row for row in rows if any(map(str.strip, row.cells[len(names) :]))]
     firsts = [row.cells[0].strip() for row in rows]
     counts_up = firsts in ([str(i + start) for i in range(len(rows))] for start in (0, 1))
     is_quoted = all(row.lines[0].startswith('"') for row in rows) and len(set(firsts)) == len(rows)
-    if (counts_up or is_quoted) and len(spare) == len(rows) and not ID_NAME.fullmatch(names[0]):
+    has_row_names = (counts_up or is_quoted) and not ID_NAME.fullmatch(names[0])
+    if has_row_names and not spare:
+        note(
+            f"The rows end in a separator, and the header does not, so {firsts[0]!r} in {rows[0]} "
+            f"is read as {names[0]!r}. If it is the row's name, as R writes them, the columns are "
+            "shifted: add a name at the start of the header."
+        )
+    if not spare or any(len(row.cells) < shape.width for row in rows):
+        return names
+    if has_row_names and len(spare) == len(rows):
         note(
             f"The header, {header}, has one name fewer than the rows have cells, so the first "
             "cell of each is taken for the row's name, as R writes them."

@@ -1,9 +1,10 @@
 """A text file as records of cells, each with its place in the file. `csv` does the reading."""
 
 import csv
+import gc
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,10 +12,9 @@ from typing import Any
 
 from pandas.io.common import get_handle
 
-from seesae.support._cells import MISSING, are_numbers, is_number, is_word, quote
+from seesae.support._cells import MISSING, SAMPLE, Note, are_numbers, is_number, is_word, quote
 
 SPACE = r"\s+"
-SAMPLE = 200  # records that show what a table is like
 _NAMED = {"tab": "\t", r"\t": "\t", "space": SPACE, "comma": ",", "semicolon": ";"}
 _JOINT = "\x1f"  # stands in for a separator of several characters, which `csv` does not take
 
@@ -106,6 +106,8 @@ def split(lines: Sequence[str], separator: str, quotes: bool | None = None) -> l
     """The records that hold anything."""
     records, start = [], 0
     limit = csv.field_size_limit(2**31 - 1)
+    was_collecting = gc.isenabled()
+    gc.disable()  # records hold no cycles, and the search for some would double the time
     try:
         reader = _reader(lines, separator, quotes)
         for row, cells in enumerate(reader, 1):
@@ -116,10 +118,12 @@ def split(lines: Sequence[str], separator: str, quotes: bool | None = None) -> l
         return records
     finally:
         csv.field_size_limit(limit)
+        if was_collecting:
+            gc.enable()
 
 
 def choose_separator(
-    lines: Sequence[str], given: str | None, decimal: str | None, note: Callable[[str], None]
+    lines: Sequence[str], given: str | None, decimal: str | None, note: Note
 ) -> str | None:
     """The one given, or else the one of `csv.Sniffer`'s answers that gives the most even table.
 
@@ -145,12 +149,12 @@ def choose_separator(
     return best[0] if best else None
 
 
-def check_quotes(records: Sequence[Record], separator: str, trusted: bool) -> None:
+def check_quotes(
+    records: Sequence[Record], shape: Shape, separator: str, trusted: bool, note: Note
+) -> None:
     """A quote that was meant as a character opens a cell, which then swallows the rows below."""
-    shape = Shape(records)
-    for record in records:
-        if len(record.lines) == 1 and record is not records[-1]:
-            continue
+    spanning = [record for record in records if len(record.lines) > 1]
+    for record in [*spanning, records[-1]]:
         place = f"a quote opens on line {record.line} ({quote(record.lines[0])})"
         last = record.line + len(record.lines) - 1
         remedy = "remove it, or set `quotes` to false to read quotes as ordinary characters"
@@ -175,6 +179,14 @@ def check_quotes(records: Sequence[Record], separator: str, trusted: bool) -> No
                 f"{place} and closes on line {last}, but the lines look like rows of their own: "
                 f"{remedy}, or to true if they are one cell"
             )
+    if spanning and not trusted:
+        first = spanning[0]
+        count = sum("\n" in cell or "\r" in cell for record in spanning for cell in record.cells)
+        note(
+            f"Quotes join lines {first.line} to {first.line + len(first.lines) - 1} into {first}. "
+            f"Cells that span lines: {count}. Set `quotes` to false if the lines are rows of their "
+            "own, or to true if they are not."
+        )
 
 
 def _sniffed(sample: Sequence[str]) -> Iterator[str]:
