@@ -44,8 +44,8 @@ _NEARLY_AS_LIKELY = 0.2
 """But in columns of mixed units the graph follows the largest one, and its clean cut makes far
 worse blobs. So it wins on that ratio only if it loses less likelihood than this."""
 _NOT_BLOBS = 0.05
-"""Or it wins if twice as many blobs gain this much, after their cost. On true blobs they gain
-nothing, and on a curve or a slab a tenth or more."""
+"""Or it wins if twice as many blobs, plus four, gain this much after their cost. On true blobs they
+gain nothing, and on a curve or a slab a tenth or more."""
 
 _VALLEY_LEAD = 2  # diffusion draws smoother borders, so the valleys must cut half as much
 _NO_CUT = 1e-4  # a share of links that is as good as none

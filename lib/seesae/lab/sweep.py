@@ -95,7 +95,8 @@ def _sweep(
         raise ValueError(f"{sizes} are {n_runs:,} runs, and the limit is {_MAX_RUNS:,}")
     grid = [dict(zip(levels, values, strict=True)) for values in product(*levels.values())]
     mention_edits()
-    label, results = getattr(function, "__name__", "runs"), _results(function, grid, parallel)
+    label = getattr(function, "__name__", "runs").replace("<lambda>", "runs")
+    results = _results(function, grid, parallel)
     # With a delay the bar waits for a first result, so a bad parameter gives only its error.
     bar = progress(results, label, len(grid), mininterval=1, smoothing=0, delay=0.01)
     return pd.DataFrame([row for rows in bar for row in rows])
