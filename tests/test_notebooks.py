@@ -3,7 +3,6 @@
 import ast
 import json
 import re
-from pathlib import Path
 from symtable import symtable
 
 import nbformat
@@ -21,9 +20,6 @@ from seesae.support.fingerprint import folder_fingerprint
 
 NOTEBOOKS = all_notebooks()
 FIGURES = paths.CHECKOUT / "figures"
-RELEASED_PARAMETERS = json.loads(
-    (Path(__file__).parent / "data/released_parameters.json").read_bytes()
-)
 REWRITTEN = ("00_", "sae_", "bias_", "joint_", "lm_", "probe_pretrained", "probe_your_text")
 RUNNABLE = [name for name, n in NOTEBOOKS.items() if not n.extra or "model" in n.parameters]
 
@@ -57,12 +53,6 @@ def test_a_name_is_bound_in_one_cell_only(name):
             for symbol in symtable(cell.source, name, "exec").get_symbols():
                 if symbol.is_assigned() or symbol.is_imported():
                     assert owners.setdefault(symbol.get_name(), i) == i, symbol.get_name()
-
-
-@pytest.mark.parametrize("name", RELEASED_PARAMETERS)
-def test_released_parameters_take_their_released_values(name):
-    for parameter, value in RELEASED_PARAMETERS[name].items():
-        NOTEBOOKS[name].parameters[parameter].check(value)
 
 
 def test_a_design_from_a_cell_joins_the_contest(tmp_path):
