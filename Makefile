@@ -3,20 +3,27 @@ PYTHON ?= python3
 BIN    := $(if $(and $(CONDA_PREFIX),$(wildcard $(CONDA_PREFIX)/bin/seesae)),$(CONDA_PREFIX)/bin,.venv/bin)
 env     = $(if $(filter .venv/bin,$(BIN)),.venv/installed $(addprefix .venv/extra-,$(1)))
 PIP    := .venv/bin/python -m pip install --quiet --constraint constraints.txt
+SAMPLE ?= 2
+PYTEST := "$(BIN)/python" -m pytest --numprocesses auto --maxprocesses 4 --dist load --maxschedchunk 1
 PAPER  := $(basename $(notdir $(wildcard notebooks/*_[0-9][0-9]_*.ipynb)))
 TOOLS  := 00_tour audit_your_sae cluster_your_data probe_your_model probe_your_text
-.PHONY: help figures paper quick verify test test-oldest lint format lab bench probe_pretrained $(PAPER) $(TOOLS)
+.PHONY: help figures reproduce paper quick verify verify-short test test-fast test-oldest
+.PHONY: defaults mirrored lint format lab bench probe_pretrained $(PAPER) $(TOOLS)
 
 help:  ## This list. make NAME runs one notebook; `seesae list` names them
 	@sed -n 's/^\([a-z_]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "make %-17s %s\n", $$1, $$2}'
-figures: $(call env,pretrained)  ## Regenerate figures/ at full size; an interrupted run resumes
+figures: $(call env,pretrained)  ## Remake figures/: replay the recorded runs, and train any others
 	"$(BIN)/seesae" figures --out figures
+reproduce: $(call env,pretrained)  ## Train every run, and remake records/ too; it resumes. ONLY=NAME picks one
+	"$(BIN)/seesae" reproduce $(ONLY) --out figures
 paper: $(call env)  ## Compose the paper again from paper/paper.md and figures/, running no notebook
 	"$(BIN)/seesae" paper --out figures
 quick: $(call env,pretrained)  ## Every notebook at a small size, into build/quick/
 	"$(BIN)/seesae" figures --quick --out build/quick
-verify: $(call env,pretrained)  ## Rerun into build/verify/ and compare with figures/; ONLY=NAME picks one
+verify: $(call env,pretrained)  ## Train every run, and compare with figures/; ONLY=NAME picks one
 	"$(BIN)/seesae" verify $(ONLY) --figures figures
+verify-short: $(call env,pretrained)  ## Train SAMPLE random runs of each sweep, and compare with records/
+	"$(BIN)/seesae" verify $(ONLY) --figures figures --sample $(SAMPLE)
 probe_pretrained: $(call env,pretrained)  ## Download two vision models, and probe them
 probe_your_text $(filter lm_%,$(PAPER)): $(call env,pretrained)
 $(PAPER) probe_pretrained: $(call env)
@@ -24,14 +31,22 @@ $(PAPER) probe_pretrained: $(call env)
 $(TOOLS): $(call env)
 	"$(BIN)/seesae" run $@
 test: $(call env,dask pretrained browser)  ## Run the tests
-	"$(BIN)/python" -m pytest --numprocesses auto --maxprocesses 4
+	$(PYTEST)
+test-fast: $(call env,pretrained)  ## Only the tests of lib/
+	$(PYTEST) tests/lib
 test-oldest: $(call env)  ## Run the tests of tables and notebooks on the oldest pandas that we allow
 	"$(BIN)/python" -m pip install --quiet --upgrade --no-deps --target build/oldest pytz tzdata \
 	  "$$(sed -n 's/.*"pandas>=\(.*\)",/pandas==\1/p' pyproject.toml)"
-	PYTHONPATH="$(CURDIR)/build/oldest" "$(BIN)/python" -m pytest --numprocesses auto --maxprocesses 4 \
-	  tests/support tests/probing tests/test_metrics.py tests/lab/test_claims.py tests/press/test_verify.py \
-	  tests/press/test_paper.py tests/test_notebooks.py
-lint: $(call env)  ## ruff on all the code, and mypy on the library
+	PYTHONPATH="$(CURDIR)/build/oldest" $(PYTEST) tests/lib/test_metrics.py tests/lib/language \
+	  tests/tools/tables tests/tools/probing tests/tools/auditing tests/tools/lab/test_claims.py \
+	  tests/tools/lab/test_records.py tests/tools/commands/test_verify.py \
+	  tests/tools/commands/test_paper.py tests/test_notebooks.py
+defaults: $(call env)  ## Take the notebooks' present parameters as their defaults
+	"$(BIN)/python" -m seesae_lab._defaults
+mirrored: $(call env)  ## After changing a plain loop and its compiled twin: note it, if they agree
+	"$(BIN)/python" -m seesae_fast.applicability
+	$(PYTEST) tests/lib/sae tests/tools/fast || { git checkout tools/seesae_fast/mirrored.json; exit 1; }
+lint: $(call env)  ## ruff on all the code, and mypy on lib/ and tools/
 	"$(BIN)/ruff" check . && "$(BIN)/ruff" format --check . && "$(BIN)/mypy"
 format: $(call env)  ## Format the code, and strip the notebooks' outputs
 	"$(BIN)/ruff" format . && "$(BIN)/nbstripout" --extra-keys metadata.language_info notebooks/*.ipynb
@@ -49,6 +64,6 @@ instead, which on Linux downloads about 3 GB of CUDA. To avoid that, press Ctrl-
 	$(PYTHON) -m venv .venv
 	$(PIP) --no-deps --retries 1 --index-url $(TORCH_INDEX) torch || echo "$(NO_CPU_TORCH)" >&2
 	$(PIP) --editable '.[dev]' && touch $@
-figures quick verify: OR_GO_ON = || echo "The extra could not be installed: going on without it." >&2
+figures reproduce quick verify verify-short: OR_GO_ON = || echo "The extra could not be installed: going on without it." >&2
 .venv/extra-%: .venv/installed
 	$(PIP) --retries 1 --editable '.[$*]' && touch $@ $(OR_GO_ON)

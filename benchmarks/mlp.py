@@ -22,8 +22,8 @@ from seesae.bias.mlp import WIDTHS, mlp
 from seesae.bias.run import train_network
 from seesae.bias.task import Split, Task
 from seesae.bias.training import OPTIMISERS, Training
-from seesae.lab.markdown import table
-from seesae.lab.sweep import use_one_thread
+from seesae_lab.markdown import table
+from seesae_lab.sweep import use_one_thread
 
 EPOCHS, REPEATS = 60, 3
 CASES = {

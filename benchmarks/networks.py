@@ -27,8 +27,8 @@ from seesae.bias.shapes import shape_task
 from seesae.bias.strings import string_task, word
 from seesae.bias.training import Training
 from seesae.bias.transformer import Transformer
-from seesae.lab.markdown import table
-from seesae.lab.sweep import use_one_thread
+from seesae_lab.markdown import table
+from seesae_lab.sweep import use_one_thread
 
 HERE, REPEATS = Path(__file__).parents[1], 3
 

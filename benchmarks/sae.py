@@ -8,10 +8,10 @@ from typing import Any
 import pandas as pd
 
 from benchmarks.timing import seconds
-from seesae.lab.markdown import table
-from seesae.lab.sweep import sweep, use_one_thread
 from seesae.points.trial import prepare_trial, run_trial
 from seesae.sae import train
+from seesae_lab.markdown import table
+from seesae_lab.sweep import sweep, use_one_thread
 
 SWEEP = 200
 

@@ -15,11 +15,11 @@ from sklearn.metrics import adjusted_rand_score
 from tqdm import tqdm
 
 from seesae import SAEClustering
-from seesae.lab import markdown
-from seesae.lab.sweep import use_one_thread
 from seesae.points.datasets import make_mixture
 from seesae.points.trial import prepare_trial
 from seesae.sae import train
+from seesae_lab import markdown
+from seesae_lab.sweep import use_one_thread
 
 SHAPES = ((100_000, 2), (1_000_000, 2), (100_000, 16))
 N_CLUSTERS = 15

@@ -12,7 +12,7 @@ import pandas as pd
 from tqdm import tqdm
 
 from benchmarks import families, suite
-from seesae.lab.sweep import use_one_thread
+from seesae_lab.sweep import use_one_thread
 
 N_DRAWS = 3
 SHOWN = ("default", "trained", "k-means", "mixture", "spectral", "Genie")

@@ -13,8 +13,8 @@ from sklearn.mixture import GaussianMixture
 from tqdm import tqdm
 
 from seesae import SAEClustering
-from seesae.lab import markdown
-from seesae.lab.sweep import use_one_thread
+from seesae_lab import markdown
+from seesae_lab.sweep import use_one_thread
 
 MAX_ROWS = 10_000  # Ward and spectral clustering are quadratic or worse
 
@@ -27,7 +27,10 @@ class OnEmbedding:
     reader: str
 
     def fit_predict(self, X: np.ndarray) -> np.ndarray:
-        from seesae.clustering.starts import least_error, spread_starts  # an older library lacks it
+        from seesae_apps.clustering.starts import (  # an older library lacks it
+            least_error,
+            spread_starts,
+        )
 
         model = SAEClustering(self.k, recipe="trained", random_state=0).fit(X)
         x = model.embed(X)[:, :-1].astype(np.float32)

@@ -15,9 +15,9 @@ from torch import Tensor
 
 from benchmarks.timing import peak_rate, seconds, share_of_peak
 from seesae import SAE, Settings, train
-from seesae.lab.markdown import table
-from seesae.lab.sweep import use_one_thread
 from seesae.sae.losses import fvu
+from seesae_lab.markdown import table
+from seesae_lab.sweep import use_one_thread
 
 INPUTS, LATENTS, K, BATCH, STEPS, RATE = 768, 4096, 32, 256, 100, 1e-3
 ENCODING = 2 * STEPS * BATCH * INPUTS * LATENTS  # the one product that no trainer can avoid

@@ -3,14 +3,19 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
+import time
 
 import matplotlib
 import matplotlib.pyplot as plt
 import nbformat
 import pytest
 
-from seesae.lab.sweep import use_one_thread
-from seesae.support import _messages, paths
+from seesae import _messages
+from seesae_lab import paths
+from seesae_lab.commands import runner
+from seesae_lab.sweep import use_one_thread
+from tests import warm
 
 matplotlib.use("agg")
 gc.set_threshold(100_000)  # imports and compiling make many objects, and little garbage
@@ -24,9 +29,28 @@ quick: bool = False
 output_dir: str | None = None"""
 
 
+def pytest_collection_modifyitems(items):
+    """The slow tests go first, so that no worker is left with them at the end."""
+    items.sort(key=lambda item: not item.get_closest_marker("slow"))
+
+
+@pytest.fixture(scope="session")
+def warm_address():
+    with tempfile.TemporaryDirectory() as folder:
+        address = os.path.join(folder, "socket")
+        with subprocess.Popen(
+            [sys.executable, warm.__file__, "serve", address], stdin=subprocess.PIPE
+        ):
+            while not os.path.exists(address):
+                time.sleep(0.01)
+            yield address
+
+
 @pytest.fixture(autouse=True)
-def isolated(tmp_path, monkeypatch):
-    """Each test has its own build folder, and one thread."""
+def isolated(tmp_path, monkeypatch, warm_address):
+    """Each test has its own build folder, one thread, and kernels that start warm."""
+    monkeypatch.setattr(runner, "_LAUNCH", warm.launching(warm_address, runner._LAUNCH))
+    monkeypatch.setenv("SEESAE_FRESH", "")
     monkeypatch.setenv("SEESAE_BUILD", str(tmp_path / "build"))
     monkeypatch.setenv("SEESAE_JOBS", "1")
     monkeypatch.delenv("SEESAE_SCHEDULER", raising=False)
@@ -57,11 +81,14 @@ def write_notebook():
 
 
 @pytest.fixture
-def python():
-    """Runs this interpreter in a new process."""
+def python(warm_address):
+    """Runs this interpreter in a new process. A `cold` one has imported nothing."""
 
-    def run(*arguments, cwd=None, **environment):
-        command = [sys.executable, *map(str, arguments)]
+    def run(*arguments, cwd=None, cold=False, **environment):
+        command = [
+            *([sys.executable] if cold else warm.command(warm_address)),
+            *map(str, arguments),
+        ]
         env = os.environ | environment
         return subprocess.run(
             command, cwd=cwd, env=env, capture_output=True, text=True, timeout=600
@@ -87,7 +114,6 @@ def library(tmp_path, monkeypatch):
     ignore = shutil.ignore_patterns("*.nb[ic]")
     copy = shutil.copytree(paths.PACKAGE, tmp_path / "copy" / "lib" / "seesae", ignore=ignore)
     monkeypatch.setenv("PYTHONPATH", str(copy.parent))
-    monkeypatch.setenv("NUMBA_CACHE_DIR", str(paths.CHECKOUT / "build" / "numba"))
 
     def edit(file, old, new):
         text = (copy / file).read_text(encoding="utf-8")

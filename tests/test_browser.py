@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from seesae.support.paths import CHECKOUT, NOTEBOOKS
+from seesae_lab.paths import CHECKOUT, NOTEBOOKS
 
 READY = shutil.which("chromium") and find_spec("playwright")
 pytestmark = pytest.mark.skipif(not READY and "CI" not in os.environ, reason="needs a browser")

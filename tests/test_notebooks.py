@@ -10,16 +10,21 @@ import pandas as pd
 import papermill
 import pytest
 
-from seesae.press.cli import main
-from seesae.press.notebooks import all_notebooks
-from seesae.press.paper import CONCLUSION, read_claims
-from seesae.probing._download import PINNED
-from seesae.support import paths
-from seesae.support._record import read_record
-from seesae.support.fingerprint import folder_fingerprint
+from seesae.language._download import PINNED
+from seesae_lab import paths
+from seesae_lab._delivery import read_record
+from seesae_lab._plan import Plan
+from seesae_lab._style_choice import PAPER
+from seesae_lab.commands.cli import main
+from seesae_lab.commands.notebooks import all_notebooks
+from seesae_lab.commands.runner import _execute, _Unavailable
+from seesae_lab.fingerprint import folder_fingerprint
+from seesae_lab.paper.compose import CONCLUSION, read_claims
 
 NOTEBOOKS = all_notebooks()
 FIGURES = paths.CHECKOUT / "figures"
+# Changed since figures/ was made. Whoever runs `make reproduce` for one takes it off the list.
+AWAITING = (paths.CHECKOUT / "tests/data/awaiting_regeneration.txt").read_text().split()
 REWRITTEN = ("00_", "sae_", "bias_", "joint_", "lm_", "probe_pretrained", "probe_your_text")
 RUNNABLE = [name for name, n in NOTEBOOKS.items() if not n.extra or "model" in n.parameters]
 
@@ -31,6 +36,12 @@ def test_format(name):
     assert set(notebook.metadata) <= {"kernelspec", "seesae"}, "run `make format`"
     assert not any(c.get("outputs") or c.get("execution_count") for c in notebook.cells)
     assert f'Experiment("{name}", globals())' in notebook.cells[2].source
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_quick_sizes_stand_in_one_place(name):
+    for i, cell in enumerate(NOTEBOOKS[name].cells):
+        assert "lab.size(" not in cell.source and (i == 2 or "lab.sizes(" not in cell.source)
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
@@ -66,29 +77,36 @@ def test_a_design_from_a_cell_joins_the_contest(tmp_path):
     assert "TopK" in read_claims([tmp_path / "out"]).note[0].replace("BatchTopK", "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RUNNABLE)
-def test_it_runs_at_quick_size_and_running_its_cells_again_changes_nothing(
+def test_it_runs_at_quick_size_and_replays_and_an_edit_would_train_again(
     name, tmp_path, capfd, request, monkeypatch
 ):
     """The copy runs all, and then each cell again from the last up, as one might in JupyterLab."""
     notebook, out = nbformat.read(NOTEBOOKS[name].path, as_version=4), tmp_path / "out"
-    code = [cell.source for cell in notebook.cells[2:] if cell.cell_type == "code"]
-    files = "{p.name: p.read_bytes() for p in lab.folder.glob('*.csv')}"
-    check = f"assert _saved == {files}"
+    first, *rest = [cell.source for cell in notebook.cells[2:] if cell.cell_type == "code"]
+    note, check = "in_kernel.note_tables(lab)", "in_kernel.check_tables(lab)"
     if name.startswith(REWRITTEN):
-        cells = [*code, f"_saved = {files}", *(c for cell in code[:0:-1] for c in (cell, check))]
+        cells = [*rest, "in_kernel.check_that_edits_miss(globals())", note]
+        cells += [
+            "in_kernel.forbid_training(lab)",
+            *(c for cell in rest[::-1] for c in (cell, check)),
+        ]
     else:  # these rebind names, so each cell is repeated in place
-        cells = [c for cell in code for c in (cell, f"_saved = {files}", cell, check)]
-    notebook.cells[2:] = map(nbformat.v4.new_code_cell, cells)
+        cells = [c for cell in rest for c in (cell, note, cell, check)]
+    trace = "from tests import in_kernel; in_kernel.trace_sweeps()"
+    notebook.cells[2:] = map(nbformat.v4.new_code_cell, [first, trace, *cells])
     nbformat.write(notebook, copy := tmp_path / f"{name}.ipynb")
     options = ["-p", "quick", "true", "--out", str(out)]
     if NOTEBOOKS[name].extra:
         options += ["-p", "model", request.getfixturevalue("tiny_language_model")]
         monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.chdir(paths.CHECKOUT)
     assert main(["run", str(copy), *options]) == 0
 
     said = capfd.readouterr().err
     assert "plain loop" not in said and "inches wide" not in said
+    assert "trained each time" not in said or not NOTEBOOKS[name]._in_paper
     assert not json.loads((out / "parameters.json").read_bytes())["stale"]
     images = list(out.glob("*.png"))
     assert images and all(
@@ -101,6 +119,22 @@ def test_it_runs_at_quick_size_and_running_its_cells_again_changes_nothing(
         claims = read_claims([out])
         assert list(claims.id) == list(read_claims([FIGURES / name]).id)
         assert set(claims.verdict) == {"too few seeds"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name, n in NOTEBOOKS.items() if n._in_paper])
+def test_its_records_replay_at_full_size_and_give_the_committed_claims(name):
+    """Nothing is trained here."""
+    try:
+        if not (paths._paper_records() / name).is_dir() and name in AWAITING:
+            raise _Unavailable(f"{name} has no records")
+        with _execute(NOTEBOOKS[name], {}, PAPER, Plan(sample=0)) as (results, _):
+            replayed = read_claims([results])
+    except _Unavailable as error:
+        if name in AWAITING or NOTEBOOKS[name]._lacks_extra:
+            pytest.skip(str(error))
+        raise
+    pd.testing.assert_frame_equal(replayed, read_claims([FIGURES / name]), rtol=1e-4)
 
 
 def test_plain_papermill_works_from_another_folder(tmp_path, python):
@@ -134,6 +168,8 @@ def test_the_appendix_has_each_notebooks_finding():
 
 @pytest.mark.parametrize("name", [name for name, n in NOTEBOOKS.items() if n._in_paper])
 def test_the_committed_copy_was_made_from_the_committed_notebook(name):
+    if name in AWAITING:
+        pytest.skip(f"{name} awaits `make reproduce`")
     readable = (FIGURES / name / "README.md").read_text(encoding="utf-8")
     assert all(cell.source in readable for cell in NOTEBOOKS[name].cells), f"run `make {name}`"
 

@@ -11,6 +11,7 @@ import tomllib
 import venv
 from importlib.metadata import distributions
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 import yaml
@@ -18,10 +19,12 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from seesae._aliases import ALIASES
-from seesae.press.notebooks import all_notebooks
-from seesae.support.fingerprint import imported_modules
-from seesae.support.paths import CHECKOUT, PACKAGE
+from seesae._aliases import PACKAGES as OLD_PACKAGES
+from seesae._aliases import new_name
+from seesae_lab.commands import runner
+from seesae_lab.commands.notebooks import all_notebooks
+from seesae_lab.fingerprint import imported_modules
+from seesae_lab.paths import CHECKOUT, PACKAGE
 
 PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
 NEEDED = PROJECT["dependencies"] + PROJECT["optional-dependencies"]["dev"]
@@ -53,31 +56,29 @@ def test_every_dependency_is_pinned_within_its_range():
         assert pins[needed.name] in needed.specifier
 
 
-ROOMS = {  # and what each may import, beside itself and support
-    "support": "",
-    "metrics": "",
-    "sae": "metrics",
-    "points": "metrics sae",
-    "bias": "metrics sae",
-    "clustering": "metrics sae points",
-    "probing": "metrics sae points bias clustering",
-    "lab": "",
-    "press": "lab",
+PACKAGES = {  # and what each may import, beside itself and seesae
+    "lib/seesae": set(),
+    "tools/seesae_lab": set(),
+    "tools/seesae_fast": {"seesae_lab"},
+    "tools/seesae_apps": {"seesae_lab", "seesae_fast"},
 }
+MAY_ASK = {"_speedups.py": {"seesae_fast"}, "__init__.py": {"seesae_apps"}}  # the second for types
 
 
-def test_imports_point_one_way():
-    rooms = {path.stem for path in PACKAGE.glob("[!_]*") if path.name != "py.typed"}
-    assert rooms == set(ROOMS)
-    for path in PACKAGE.rglob("*.py"):
-        room, *_ = parts = path.relative_to(PACKAGE).with_suffix("").parts
-        if room in ROOMS:
-            names = imported_modules(
-                ast.parse(path.read_bytes()), ".".join(["seesae", *parts[:-1]])
-            )
-            used = {name.split(".")[1] for name in names if name.startswith("seesae.")}
-            assert used <= {room, "support", "_aliases", *ROOMS[room].split()}, path
-            assert not names & set(ALIASES), path
+def test_imports_point_one_way_and_take_no_old_path():
+    for folder, others in PACKAGES.items():
+        for path in (CHECKOUT / folder).rglob("*.py"):
+            names = {n for n in imported_modules(ast.parse(path.read_bytes())) if "seesae" in n}
+            asked = MAY_ASK.get(path.name, set()) if path.parent == PACKAGE else set()
+            allowed = {"seesae", folder.partition("/")[2], *others, *asked}
+            assert {name.partition(".")[0] for name in names} <= allowed, path
+            assert not any(map(new_name, names)), path
+
+
+def test_the_notebooks_and_the_docs_take_no_old_path():
+    for path in [*PAGES, *(notebook.path for notebook in all_notebooks().values())]:
+        names = re.findall(r"\bseesae\.\w+(?:\.\w+)?", path.read_text(encoding="utf-8"))
+        assert not [name for name in names if new_name(name) or name in OLD_PACKAGES], path
 
 
 def test_the_core_is_at_the_top_and_the_measures_need_no_torch(python):
@@ -89,16 +90,21 @@ from seesae import SAE, Settings, train
 import seesae.sae
 assert train is seesae.sae.train and "sklearn" not in sys.modules
 """
-    result = python("-c", code)
+    result = python("-c", code, cold=True)
     assert result.returncode == 0, result.stderr
 
 
 def test_the_pins_install_on_the_oldest_python_that_we_allow():
-    for line in (CHECKOUT / "constraints.txt").read_text().splitlines():
-        name, _, version = line.partition("==")
-        for found in distributions(name=name) if version else []:
-            if found.version == version:
-                assert "3.11.0" in SpecifierSet(found.metadata.get("Requires-Python") or ""), name
+    """Only an installed package says which Pythons it takes, so one off its pin is a failure."""
+    if Path(sys.prefix) != CHECKOUT / ".venv" or "oldest" in os.environ.get("PYTHONPATH", ""):
+        pytest.skip("this environment was not made from the pins")
+    lines = (CHECKOUT / "constraints.txt").read_text().splitlines()
+    pins = [line.split("==") for line in lines if line[0] != "#"]
+    installed = [(found, pin) for name, pin in pins for found in distributions(name=name)]
+    assert len(installed) > 100
+    for found, pin in installed:
+        assert found.version in SpecifierSet(f"=={pin}"), found.name
+        assert "3.11.0" in SpecifierSet(found.metadata.get("Requires-Python") or ""), found.name
 
 
 def test_a_failure_of_the_cpu_index_is_told(tmp_path):
@@ -161,8 +167,9 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_page_has_working_links_and_code(page, tmp_path):
+def test_a_page_has_working_links_and_code(page, tmp_path, python):
     """Python blocks run in order in an empty folder, with the `seesae` commands among them."""
     text = page.read_text(encoding="utf-8")
     for link, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
@@ -183,15 +190,13 @@ def test_a_page_has_working_links_and_code(page, tmp_path):
         calls = [f"assert cli.main(shlex.split({line!r})) == 0" for line in lines]
         script += [block] if language == "python" else calls
     if script:
-        code = "\n".join(["import shlex; from seesae.press import cli", *script])
-        subprocess.run(
-            [sys.executable, "-c", code],
-            cwd=tmp_path,
-            env=os.environ | {"MPLBACKEND": "agg"},
-            check=True,
-        )
+        start = "import shlex; from seesae_lab.commands import cli, runner"
+        code = "\n".join([start, f"runner._LAUNCH = {runner._LAUNCH!r}", *script])
+        result = python("-c", code, cwd=tmp_path)
+        assert result.returncode == 0, result.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_package_works_from_another_folder(source, tmp_path, request):
     """The new environment borrows this one's dependencies, which take minutes to install."""
@@ -200,7 +205,7 @@ def test_an_installed_package_works_from_another_folder(source, tmp_path, reques
         return subprocess.check_output(list(map(str, command)), cwd=cwd, text=True)
 
     repo, env = tmp_path / "repo", tmp_path / "env"
-    for name in ("lib", "notebooks", "paper"):
+    for name in ("lib", "tools", "notebooks", "paper", "records"):
         shutil.copytree(CHECKOUT / name, repo / name)
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(CHECKOUT / name, repo)

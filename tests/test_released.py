@@ -20,9 +20,9 @@ from safetensors.numpy import load_file
 
 from seesae import SAEClustering
 from seesae._aliases import ALIASES
-from seesae.press.cli import main
-from seesae.press.notebooks import all_notebooks
-from seesae.support._record import Delivery, deliver
+from seesae_lab._delivery import Delivery, deliver
+from seesae_lab.commands.cli import main
+from seesae_lab.commands.notebooks import all_notebooks
 
 RELEASED = Path(__file__).parent / "data" / "released"
 RELEASES = ("fe13180", "997303c")

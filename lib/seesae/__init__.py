@@ -4,16 +4,16 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from seesae._aliases import ALIASES, AliasFinder
-from seesae.support._loaded import LoadWatcher
+from seesae._aliases import AliasFinder, submodule
+from seesae._edited_files import LoadWatcher
 
 sys.meta_path[:0] = [AliasFinder(), LoadWatcher()]
 
 from seesae.metrics import cluster_entropy, variance_explained  # noqa: E402
 
 if TYPE_CHECKING:
-    from seesae.clustering.estimator import SAEClustering
     from seesae.sae import SAE, Settings, train
+    from seesae_apps.clustering.estimator import SAEClustering
 
 __all__ = ["SAE", "SAEClustering", "Settings", "cluster_entropy", "train", "variance_explained"]
 
@@ -24,9 +24,7 @@ def __getattr__(name: str) -> Any:
         return getattr(import_module("seesae.sae"), name)
     if name == "SAEClustering":
         return import_module("seesae.clustering.estimator").SAEClustering
-    if f"seesae.{name}" in ALIASES:
-        return import_module(f"seesae.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return submodule(__name__, name)
 
 
 def __dir__() -> list[str]:

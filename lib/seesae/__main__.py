@@ -1,3 +1,3 @@
-from seesae.press.cli import main
+from importlib import import_module
 
-raise SystemExit(main())
+raise SystemExit(import_module("seesae.press.cli").main())  # the library itself has no commands

@@ -4,47 +4,97 @@ import sys
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from importlib.util import find_spec
+from types import CodeType, ModuleType
 from typing import Any
 
+PACKAGES = {  # where each one's modules went, but for those listed below
+    "seesae.clustering": "seesae_apps.clustering",
+    "seesae.lab": "seesae_lab",
+    "seesae.press": "seesae_lab.commands",
+    "seesae.probing": "seesae_apps.probing",
+    "seesae.support": "seesae",
+}
 ALIASES = {
-    "seesae.bias.decoding": "seesae.probing.decoding",
-    "seesae.bias.inputs": "seesae.probing.inputs",
-    "seesae.bias.pretrained": "seesae.probing.pretrained",
-    "seesae.bias.report": "seesae.probing.report",
+    "seesae.bias.decoding": "seesae.probes.decoding",
+    "seesae.bias.inputs": "seesae_apps.probing.inputs",
+    "seesae.bias.pretrained": "seesae_apps.probing.pretrained",
+    "seesae.bias.report": "seesae_apps.probing.report",
     "seesae.bias.tables": "seesae.bias.contrasts",
-    "seesae.checks": "seesae.support.checks",
     "seesae.clustering.datasets": "seesae.points.datasets",
     "seesae.clustering.embedding": "seesae.points.embedding",
     "seesae.clustering.labels": "seesae.points.labels",
     "seesae.clustering.locality": "seesae.points.locality",
-    "seesae.clustering.paper": "seesae.clustering.post_recipe",
+    "seesae.clustering.paper": "seesae_apps.clustering.post_recipe",
     "seesae.clustering.plots": "seesae.points.plots",
     "seesae.clustering.trial": "seesae.points.trial",
-    "seesae.lab.cache": "seesae.support.cache",
-    "seesae.lab.cli": "seesae.press.cli",
-    "seesae.lab.files": "seesae.support.files",
-    "seesae.lab.fingerprint": "seesae.support.fingerprint",
-    "seesae.lab.notebooks": "seesae.press.notebooks",
-    "seesae.lab.paper": "seesae.press.paper",
-    "seesae.lab.paths": "seesae.support.paths",
-    "seesae.lab.progress": "seesae.press.progress",
-    "seesae.lab.provenance": "seesae.press.provenance",
-    "seesae.lab.publish": "seesae.press.publish",
-    "seesae.lab.readable": "seesae.press.readable",
-    "seesae.lab.runner": "seesae.press.runner",
-    "seesae.lab.style": "seesae.support.style",
-    "seesae.lab.verify": "seesae.press.verify",
-    "seesae.sae.fused": "seesae.sae._compiled.top1",
-    "seesae.sae.simd": "seesae.support._simd",
-    "seesae.tables": "seesae.support.tables",
+    "seesae.lab.cache": "seesae_fast.cache",
+    "seesae.lab.cli": "seesae_lab.commands.cli",
+    "seesae.lab.files": "seesae.files",
+    "seesae.lab.notebooks": "seesae_lab.commands.notebooks",
+    "seesae.lab.paper": "seesae_lab.paper.compose",
+    "seesae.lab.progress": "seesae_lab.commands.progress",
+    "seesae.lab.publish": "seesae_lab.commands.publish",
+    "seesae.lab.readable": "seesae_lab.commands.readable",
+    "seesae.lab.runner": "seesae_lab.commands.runner",
+    "seesae.lab.style": "seesae.style",
+    "seesae.lab.verify": "seesae_lab.commands.verify",
+    "seesae.press.paper": "seesae_lab.paper.compose",
+    "seesae.press.provenance": "seesae_lab.provenance",
+    "seesae.probing._audit_figure": "seesae_apps.auditing.figure",
+    "seesae.probing._ridge": "seesae.probes.ridge",
+    "seesae.probing.audit": "seesae_apps.auditing.audit",
+    "seesae.probing.decoding": "seesae.probes.decoding",
+    "seesae.probing.floor": "seesae.language.floor",
+    "seesae.probing.language": "seesae.language.documents",
+    "seesae.probing.models": "seesae.language.models",
+    "seesae.probing.planting": "seesae.language.planting",
+    "seesae.probing.readers": "seesae.probes.readers",
+    "seesae.probing.saved": "seesae_apps.auditing.saved",
+    "seesae.probing.token_features": "seesae.language.token_features",
+    "seesae.probing.training": "seesae_fast.cache",
+    "seesae.sae.fused": "seesae_fast.sae.top1",
+    "seesae.sae.simd": "seesae_fast.simd",
+    "seesae.support._legible": "seesae_apps.legible",
+    "seesae.support.cache": "seesae_fast.cache",
+    "seesae.support.fingerprint": "seesae_lab.fingerprint",
+    "seesae.support.paths": "seesae_lab.paths",
+    "seesae.support.tables": "seesae_apps.tables.reading",
+    "seesae.tables": "seesae_apps.tables.reading",
 }
+
+
+def new_name(old: str) -> str | None:
+    package, _, module = old.rpartition(".")
+    return ALIASES.get(old, f"{PACKAGES[package]}.{module}" if package in PACKAGES else None)
+
+
+def submodule(package: str, name: str) -> ModuleType:
+    """For `package.name` as an attribute, before anyone has imported it."""
+    path = f"{package}.{name}"
+    if name.startswith("__") or not find_spec(path):
+        raise AttributeError(f"module {package!r} has no attribute {name!r}")
+    return import_module(path)
 
 
 class AliasFinder(MetaPathFinder, Loader):
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        return ModuleSpec(name, self) if name in ALIASES else None
+        if name in PACKAGES:
+            return ModuleSpec(name, self, is_package=True)
+        new = new_name(name)
+        if new and not find_spec(top := new.partition(".")[0]):
+            advice = "install seesae again, with `pip install --editable .` in a checkout"
+            raise ModuleNotFoundError(f"{name} is in {top}, which is not installed: {advice}")
+        return ModuleSpec(name, self) if new and find_spec(new) else None
 
     def exec_module(self, module: ModuleType) -> None:
-        # An import gives whatever stands in sys.modules once the loader is done.
-        sys.modules[module.__name__] = import_module(ALIASES[module.__name__])
+        old = module.__name__
+        if new := new_name(old):  # an import gives whatever stands in sys.modules at the end
+            sys.modules[old] = import_module(new)
+        else:
+            vars(module)["__getattr__"] = lambda name: submodule(old, name)
+
+    def get_code(self, name: str) -> CodeType:
+        """For `python -m`."""
+        spec: Any = find_spec(str(new_name(name)))
+        return spec.loader.get_code(spec.name)

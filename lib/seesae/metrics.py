@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import entr
 
-from seesae.support.checks import _refuse_missing, as_array, as_matrix, check_choice
+from seesae.checks import _refuse_missing, as_array, as_matrix, check_choice
 
 KINDS = ("pooled", "per_unit", "per_example")
 

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.spatial.distance import pdist
 from sklearn.decomposition import PCA
 
-from seesae.support.checks import as_array, as_matrix, check_count
+from seesae.checks import as_array, as_matrix, check_count
 
 Readout = Callable[[np.ndarray], Any]
 

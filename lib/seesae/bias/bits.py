@@ -9,7 +9,7 @@ import torch
 from numpy.random import Generator
 
 from seesae.bias.task import Split, Task, draw_task, rotated
-from seesae.support.checks import check_count
+from seesae.checks import check_count
 
 BLOCK = 16  # input bits for each feature; those that it does not read are noise
 
@@ -26,6 +26,21 @@ class Feature:
     prevalence: float = 0.5
     """How often the feature is present, whatever share of the patterns gives it."""
 
+    def __str__(self) -> str:
+        """What it computes, read from its truth table, so that the words follow any edit."""
+        patterns, present = self._table()
+        counts, n = patterns.sum(axis=1), self.n_bits
+        known = {f"the parity of {n} bits" if n > 1 else "one bit": counts % 2 == 1}
+        known |= {f"the AND of {n} bits": counts == n, f"the OR of {n} bits": counts > 0}
+        known[f"the majority of {n} bits"] = counts > n / 2
+        other = f"a function of {n} bits that holds for {present.sum()} of their {2**n} patterns"
+        words = next((name for name, table in known.items() if (table == present).all()), other)
+        if self.copies > 1:
+            words += f", in {self.copies} copies"
+        return (
+            words if self.prevalence == 0.5 else f"{words}, at a prevalence of {self.prevalence:g}"
+        )
+
     def __post_init__(self) -> None:
         check_count("n_bits", self.n_bits)
         check_count("copies", self.copies)
@@ -39,8 +54,7 @@ class Feature:
 
         The label is drawn first, then one of the patterns that give it, so even AND is balanced.
         """
-        patterns = np.arange(2**self.n_bits)[:, None] >> np.arange(self.n_bits) & 1
-        present = np.array([bool(self.function(*bits)) for bits in patterns.tolist()])
+        patterns, present = self._table()
         if present.all() or not present.any():
             raise ValueError(f"a feature's function is always {present[0]}, so it is constant")
         labels = rng.random(n) < self.prevalence
@@ -49,6 +63,11 @@ class Feature:
         blocks = rng.integers(0, 2, (n, BLOCK))
         blocks[:, : self.n_bits * self.copies] = np.tile(patterns[chosen], self.copies)
         return blocks, labels.astype(np.int64), chosen
+
+    def _table(self) -> tuple[np.ndarray, np.ndarray]:
+        """Every pattern of its bits (patterns, bits), and whether it is present for each."""
+        patterns = np.arange(2**self.n_bits)[:, None] >> np.arange(self.n_bits) & 1
+        return patterns, np.array([bool(self.function(*bits)) for bits in patterns.tolist()])
 
 
 def parity(n_bits: int, copies: int = 1) -> Feature:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from seesae.bias.task import Task
 from seesae.bias.training import Training
-from seesae.support.checks import check_count
+from seesae.checks import check_count
 
 CHANNELS = (3, 16, 32, 64)
 PLAIN = {"skips": False, "depth": 1, "batch_norm": False, "mlp_head": True}

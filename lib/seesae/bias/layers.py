@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from seesae._messages import progress
 from seesae.bias import _batches
-from seesae.support._messages import progress
-from seesae.support.checks import check_choice, check_count
+from seesae.checks import check_choice, check_count
 
 
 def collect_activations(

@@ -7,7 +7,7 @@ from itertools import pairwise
 from torch import nn
 
 from seesae.bias.task import Task
-from seesae.support.checks import check_count
+from seesae.checks import check_count
 
 WIDTHS = (256, 128, 64, 64)
 

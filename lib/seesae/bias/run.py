@@ -10,16 +10,14 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from seesae.bias import training as training_module
+from seesae._devices import seeded
+from seesae._messages import mention_edits
+from seesae._speedups import remembered
 from seesae.bias.layers import collect_activations, run_edited
 from seesae.bias.task import Split, Task
 from seesae.bias.training import Training, evaluate, fit
+from seesae.checks import check_device
 from seesae.metrics import KINDS, variance_explained
-from seesae.support._devices import seeded
-from seesae.support._live import UnreadableError, live_hash
-from seesae.support._messages import mention_edits, say_once
-from seesae.support.cache import cached
-from seesae.support.checks import check_device
 
 LEARNED = 0.95  # the held-out accuracy at which a feature counts as learned
 LAYER = "representation"  # every network has a layer of this name: the one that is probed
@@ -122,10 +120,9 @@ def train_network(
     training, target = training or Training(), check_device(device)
     mention_edits()
     with seeded(seed, target):
-        network = build(task).cpu()  # where the key is worked out
-        key = _key(network, task, (training, int(seed), str(target)))
-        train = partial(fit, network, task, training, seed, target)
-        result = cached(key, train) if key else train()
+        network = build(task).cpu()
+        train = partial(fit, network, task, training, int(seed), target)
+        result = remembered(train, _trial_pass(network, task), torch.get_rng_state())
     checkpoints = result["checkpoints"]
     network.load_state_dict(checkpoints[max(checkpoints)])
     columns = ["stage", "step", "feature", "loss", "accuracy"]
@@ -133,20 +130,15 @@ def train_network(
     return Run(task, training, network.eval(), history, checkpoints)
 
 
-def _key(network: nn.Module, task: Task, settings: object) -> str | None:
-    """None where no key can be trusted. What the network does on a few rows is a second check."""
-    threads, real = torch.get_num_threads(), str(torch.get_default_dtype())
-    data = [(split.x, split.labels, split.weights) for split in (task.train, task.fit)]
+def _trial_pass(network: nn.Module, task: Task) -> list[Tensor | None]:
+    """Its outputs and gradients on a few rows, which show a change within torch's own layers."""
     try:
-        code = live_hash(training_module, network, settings, data, threads, real)
         trial = copy.deepcopy(network).train()
-    except (UnreadableError, RuntimeError, TypeError) as error:
-        say_once(f"This network is not cached, because it holds what cannot be compared: {error}")
-        return None
+    except (RuntimeError, TypeError):
+        return []
     with torch.enable_grad():
         outputs = trial(task.fit.x[:16])
         if not outputs.requires_grad:
             raise ValueError("every parameter of the network is frozen: there is nothing to train")
         outputs.square().sum().backward()
-    gradients = [parameter.grad for parameter in trial.parameters()]
-    return live_hash(code, outputs.detach(), gradients, torch.get_rng_state())
+    return [outputs.detach(), *(parameter.grad for parameter in trial.parameters())]

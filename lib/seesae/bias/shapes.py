@@ -8,7 +8,7 @@ from numpy.random import Generator
 from torch import Tensor
 
 from seesae.bias.task import Split, Task, draw_task, rotated
-from seesae.support.checks import _check_memory, check_count
+from seesae.checks import _check_memory, check_count
 
 # Each shape as a distance that is negative inside it, for a radius of about 1. Their areas are
 # all about 2, so the amount of ink does not give the shape away.

@@ -8,7 +8,7 @@ import torch
 from numpy.random import Generator
 
 from seesae.bias.task import Split, Task, draw_task, rotated
-from seesae.support.checks import check_count
+from seesae.checks import check_count
 
 ALPHABET = "ABCD"
 START = 2  # the decoder's first token; 0 and 1 are "no" and "yes"

@@ -9,7 +9,7 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from seesae.support.checks import check_count
+from seesae.checks import check_count
 
 T = TypeVar("T")
 

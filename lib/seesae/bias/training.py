@@ -15,11 +15,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from seesae.bias._compiled import proof
+from seesae import _speedups
+from seesae._devices import on_device
+from seesae._messages import say_once
 from seesae.bias.task import Split, Task
-from seesae.support._devices import on_device
-from seesae.support._messages import say_once
-from seesae.support.checks import check_choice, check_count, check_positive
+from seesae.checks import check_choice, check_count, check_positive
 
 OPTIMISERS = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam}
 DIVERGED = 1e4  # a held-out loss above this, or NaN, ends training: the network has not learned
@@ -143,13 +143,14 @@ def _plain_steps(
 
 
 def _choose_steps(network: nn.Module, x: Tensor, y: Tensor, how: Training, seed: int) -> _Steps:
-    """On the CPU, an MLP or a transformer takes faster steps, where they provably do the same."""
-    kind, faster = OPTIMISERS[how.optimiser], proof.candidate(network)
-    if x.device.type == "cpu" and faster and how.loss is None:
-        reason = proof.objection(network, x, y, kind, _plain_steps, _losses)
-        if reason is None:
+    """On the CPU, an MLP or a transformer that you have not changed takes compiled steps."""
+    kind = OPTIMISERS[how.optimiser]
+    if x.device.type == "cpu" and how.loss is None:
+        faster, why_not = _speedups.network_steps(network, x, y, kind)
+        if faster:
             return faster(network, x, y, kind, how.learning_rate, seed)
-        say_once(f"Training the network with the plain loop, which is slower, because {reason}.")
+        if why_not:
+            say_once(f"Training the network with the slower, plain loop, because {why_not}.")
     return _plain_steps(network, x, y, kind, how.learning_rate, how.loss)
 
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from seesae.bias.strings import ALPHABET, START
 from seesae.bias.task import Task
-from seesae.support.checks import check_count
+from seesae.checks import check_count
 
 HEADS = 4
 

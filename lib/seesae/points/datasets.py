@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy.spatial.distance import pdist
 
-from seesae.support.checks import check_choice, check_count
+from seesae.checks import check_choice, check_count
 
 DATASETS = ("basic_blobs", "blob_grid", "random_blobs", "lollipops")
 CUT_OFF = 0.1  # the entropy under which the post calls a clustering of them correct

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from seesae.support.checks import _check_memory, as_matrix, check_positive
+from seesae.checks import _check_memory, as_matrix, check_positive
 
 MAX_EXPONENT = 69  # exp(-69) is 1e-30; smaller values become 0, since subnormal floats are slow
 

@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
+from seesae.checks import as_array, check_choice
 from seesae.sae import SAE
-from seesae.support.checks import as_array, check_choice
 
 RULES = ("encoder", "adjoint")
 

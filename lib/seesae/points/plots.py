@@ -12,9 +12,9 @@ from matplotlib.figure import Figure
 from scipy.optimize import linear_sum_assignment
 from sklearn.metrics.cluster import contingency_matrix
 
+from seesae.checks import as_array, as_matrix, check_choice
 from seesae.points.datasets import CUT_OFF
-from seesae.support.checks import as_array, as_matrix, check_choice
-from seesae.support.style import BLACK, BLUE, GREEN, ORANGE, PINK, RED, SKY, panels, reference_line
+from seesae.style import BLACK, BLUE, GREEN, ORANGE, PINK, RED, SKY, panels, reference_line
 
 TITLES = {
     "basic_blobs": "Basic Blobs",

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seesae.support._messages import progress
-from seesae.support.checks import _refuse_missing, as_array, as_matrix
+from seesae._messages import progress
+from seesae.checks import _refuse_missing, as_array, as_matrix
 
 PIECE = 2**24  # values that are copied at once
 SHUFFLED = 2**20  # row numbers that are drawn at once
@@ -43,6 +43,10 @@ class Rows:
 
     def whole(self) -> Tensor:
         return self[torch.arange(len(self))]
+
+    def held_if_small(self) -> Any:
+        """One tensor, from which batches are taken faster, or else these rows."""
+        return self.whole() if self.values.size <= PIECE else self
 
 
 def sample_of(values: Any) -> np.ndarray:

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 from safetensors.torch import save
 
+from seesae.files import _open_tensors, atomically
 from seesae.sae.settings import Settings
-from seesae.support.files import atomically
 
 VERSION = 1
 
@@ -36,7 +36,7 @@ def read_sae(cls: Any, path: str | Path) -> Any:
     if not path.is_file():
         raise FileNotFoundError(f"there is no file {str(path)!r}")
     try:
-        with safe_open(path, "pt") as file:
+        with _open_tensors(path, "pt") as file:
             header, names = json.loads(file.metadata()["seesae"]), file.keys()
             tensors = {name: file.get_tensor(name) for name in names}
         if header["model"] != "SAE":

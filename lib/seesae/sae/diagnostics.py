@@ -1,5 +1,6 @@
 """How a trained SAE does on some rows. They are read a batch at a time, and may be mapped."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,28 +9,21 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from seesae._messages import progress
+from seesae.checks import as_array, check_count
 from seesae.sae._rows import Rows
+from seesae.sae.losses import _fvu
 from seesae.sae.model import SAE
-from seesae.support._messages import progress
-from seesae.support.checks import check_count
 
 _BATCH = 2**22  # activations that are held at once
 
 
 def fvu(sae: SAE, x: Any) -> float:
     """The fraction of variance unexplained: 0 is exact, and 1 is no better than the mean of `x`."""
-    error, squares, n_rows = 0.0, 0.0, 0
-    origin, summed = None, torch.zeros(len(sae.b_dec), dtype=torch.float64)
-    for batch, x_hat, _ in _batches(sae, x):
-        origin = batch[0].double() if origin is None else origin  # keeps the sums small
-        near = batch.double() - origin
-        error += float((batch.double() - x_hat.double()).square().sum())
-        squares += float(near.square().sum())
-        summed += near.sum(0)
-        n_rows += len(batch)
-    if squares == 0:
+    share = float(_fvu((batch, x_hat) for batch, x_hat, _ in _batches(sae, x)))
+    if not math.isfinite(share) and not np.ptp(as_array(x), axis=0).any():
         raise ValueError("x is the same in every row, so it has no variance to explain")
-    return error / (squares - float(summed.square().sum()) / n_rows)
+    return share
 
 
 def dead_latents(sae: SAE, x: Any) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The terms of the loss. `x` and `x_hat` are (batch, inputs); `f` is (batch, features)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -57,4 +58,18 @@ def aux_loss(error: Tensor, z: Tensor, decoder: Tensor, dead: Tensor, k: int) ->
 
 def fvu(x: Tensor, x_hat: Tensor) -> Tensor:
     """The fraction of variance unexplained: 0 is exact, and 1 is no better than the mean."""
-    return reconstruction_loss(x, x_hat) / reconstruction_loss(x, x.mean(-2, keepdim=True))
+    return _fvu([(x, x_hat)]).to(x.dtype)
+
+
+def _fvu(batches: Iterable[tuple[Tensor, Tensor]]) -> Tensor:
+    """Over several batches of x and x̂, of which only sums are kept."""
+    error: Any = 0.0
+    squares, summed, n_rows, origin = error, error, 0, None
+    for x, x_hat in batches:
+        x = x.double()
+        origin = x[..., :1, :] if origin is None else origin  # keeps the sums small
+        error = error + (x - x_hat).square().sum((-2, -1))
+        squares = squares + (x - origin).square().sum((-2, -1))
+        summed = summed + (x - origin).sum(-2)
+        n_rows += x.shape[-2]
+    return error / (squares - summed.square().sum(-1) / n_rows)

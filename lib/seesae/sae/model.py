@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from seesae.checks import _check_memory, check_count
 from seesae.sae import _storage
 from seesae.sae.settings import NORM_FLOOR, Settings
-from seesae.support.checks import _check_memory, check_count
 
 
 class SAE(nn.Module):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from seesae.support.checks import check_choice, check_count, check_positive
+from seesae.checks import check_choice, check_count, check_positive
 
 ENCODER_NORMS = ("per_anchor", "per_feature", "none")
 GHOST_FUNCTIONS = ("softplus", "relu", "exp", "identity")

@@ -3,22 +3,20 @@
 import copy
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 from typing import Any
 
 import pandas as pd
 import torch
 from torch import Tensor
 
+from seesae import _speedups
+from seesae._devices import on_device
+from seesae._messages import mention_edits, say_once
+from seesae.checks import check_choice, check_count, check_device
 from seesae.sae import plain
-from seesae.sae._compiled.proof import is_dense_top_k, objection, sparse_forward
-from seesae.sae._compiled.run import train_compiled
-from seesae.sae._rows import PIECE, Rows, sample_of, shuffles, step_counter
+from seesae.sae._rows import Rows, sample_of, shuffles, step_counter
 from seesae.sae._units import standard_units
 from seesae.sae.model import SAE
-from seesae.support._devices import on_device
-from seesae.support._messages import mention_edits, say_once
-from seesae.support.checks import check_choice, check_count, check_device
 
 _USELESS = 0.95  # an FVU that, given the noise of the last batches, cannot be told from 1
 
@@ -29,9 +27,9 @@ def train(
     """Train `sae` in place on the rows of `x`, in the precision of its weights.
 
     `x` may be memory-mapped. `seed` sets the order of the batches. `trainer` is "plain", "fused",
-    or "auto": the fused one wherever it is proved to do what the plain one would, which is on the
-    CPU, for a model and a loss that you have not changed. The model ends on the CPU. Returns a row
-    for each step, with the batch's reconstruction `loss` and the number of `dead` features.
+    or "auto": the compiled, fused one on the CPU for a model and a loss that you have not changed,
+    and otherwise the loop in `plain.py`. The model ends on the CPU. Returns a row for each step,
+    with the batch's reconstruction `loss` and the number of `dead` features.
     It warns if the model ends no better than the mean of `x`.
     """
     check_choice("trainer", trainer, ("auto", "fused", "plain"))
@@ -40,12 +38,14 @@ def train(
     rows = Rows(x, len(sae.b_dec), sae.b_dec.dtype, target)
     order = shuffles(len(rows), settings.n_samples, seed)
     counter = step_counter(len(rows), settings.n_samples, settings.batch_size)
+    fused = _fused_trainer(sae, trainer, target)
     with counter, standard_units(sae, rows) as (seen, scale):
-        if _is_fused(sae, trainer, target):
-            loss, dead, _ = train_compiled(sae, seen.values, order, counter.update)
+        if fused:
+            loss, dead = fused(sae, seen.values, order, counter.update)
         else:
-            per_epoch = -(-len(rows) // settings.batch_size)
-            loss, dead = _train_plain(sae, seen, _epochs(order, counter, per_epoch), target)
+            epochs = _epochs(order, counter, settings.batch_size)
+            with on_device(target, sae, "batch_size or n_features"), torch.enable_grad():
+                loss, dead = plain.train_plain(sae, seen.held_if_small(), epochs)
     loss = loss * scale**2
     _check_finite(sae)
     _warn_if_useless(loss, rows)
@@ -65,34 +65,25 @@ def train_stacked(
     if len({(sae.settings, x.values.shape) for sae, x in zip(saes, rows, strict=True)}) != 1:
         raise ValueError("stacked models need equal settings, and data of equal shape")
     can_share = target.type != "cpu" and not saes[0].settings.standardise
-    if can_share and not any(objection(sae.cpu()) for sae in saes):
+    if can_share and all(_speedups.sae_trainer(sae.cpu())[0] for sae in saes):
         _train_as_one(saes, rows, seeds, target)
         return
     for sae, x, seed in zip(saes, rows, seeds, strict=True):
         train(sae, x.values, seed, device=device)
 
 
-def _is_fused(sae: SAE, trainer: str, device: torch.device) -> bool:
+def _fused_trainer(sae: SAE, trainer: str, device: torch.device) -> Any:
+    """None where the plain loop is to run."""
     mention_edits()
-    if trainer == "plain" or (trainer == "auto" and device.type != "cpu"):
-        return False
-    reason = objection(sae) if device.type == "cpu" else "it needs device='cpu'"
-    if reason and trainer == "fused":
-        raise ValueError(f"the fused trainer does not apply: {reason}")
-    if reason:
-        say_once(f"Training the SAE with the plain loop, which is slower, because {reason}.")
-    return reason is None
-
-
-def _train_plain(
-    sae: SAE, rows: Rows, order: Iterable[Tensor], device: torch.device
-) -> tuple[Tensor, Tensor]:
-    sparse = device.type != "cpu" and is_dense_top_k(sae) and not objection(sae)
-    options = {"forward": partial(sparse_forward, sae)} if sparse else {}
-    is_small = rows.values.size <= PIECE
-    with on_device(device, sae, "batch_size or n_features"), torch.enable_grad():
-        # The rows get no name here, so that a GPU's copy is freed within the block.
-        return plain.train_plain(sae, rows.whole() if is_small else rows, order, **options)
+    if trainer == "plain":
+        return None
+    fused, why_not = _speedups.sae_trainer(sae) if device.type == "cpu" else (None, None)
+    if trainer == "fused" and not fused:
+        why_not = why_not or "it needs device='cpu', seesae_fast and numba"
+        raise ValueError(f"the fused trainer does not apply: {why_not}")
+    if why_not:
+        say_once(f"Training the SAE with the plain loop, which is slower, because {why_not}.")
+    return fused
 
 
 def _train_as_one(
@@ -112,11 +103,11 @@ def _train_as_one(
         _warn_if_useless(loss[:, i], rows[i])
 
 
-def _epochs(order: Iterable[Tensor], counter: Any, n_steps: int) -> Iterator[Tensor]:
+def _epochs(order: Iterable[Tensor], counter: Any, batch_size: int) -> Iterator[Tensor]:
     for epochs in order:
         for epoch in epochs:
             yield epoch
-            counter.update(n_steps)
+            counter.update(-(-len(epoch) // batch_size))
 
 
 def _check_finite(sae: SAE) -> None:

@@ -1,0 +1,65 @@
+"""Telling the user something: once, and in red only if it is an error."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, TextIO
+
+from tqdm import tqdm
+
+from seesae._edited_files import edited_since_loading
+
+UNATTENDED = "SEESAE_UNATTENDED"  # set in the kernels of `seesae`, whose stderr is the terminal
+
+_said: set[str] = set()
+_holding: list[list[str]] = []
+
+
+def in_live_notebook() -> bool:
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return hasattr(shell, "kernel") and UNATTENDED not in os.environ
+
+
+def stream() -> TextIO:
+    """Where messages and progress go. Jupyter paints stderr red."""
+    return sys.stdout if in_live_notebook() else sys.stderr
+
+
+def say(message: str) -> None:
+    print(message, file=stream(), flush=True)
+
+
+def say_once(message: str) -> None:
+    if _holding:
+        _holding[-1].append(message)
+    elif message not in _said:
+        _said.add(message)
+        say(message)
+
+
+@contextmanager
+def held_messages() -> Iterator[list[str]]:
+    """Collect what `say_once` is given, so that a worker can hand it to the user's process."""
+    _holding.append([])
+    try:
+        yield _holding[-1]
+    finally:
+        _holding.pop()
+
+
+def progress(
+    items: Iterable[Any] | None, label: str, total: int | None = None, **options: Any
+) -> tqdm:
+    return tqdm(items, label, total, file=stream(), ncols=80, **options)
+
+
+def mention_edits() -> None:
+    """Python goes on running the code that it loaded, which surprises whoever just edited it."""
+    if "IPython.extensions.autoreload" in sys.modules:
+        return
+    for path in edited_since_loading():
+        say_once(
+            f"{path.parent.name}/{path.name} was edited after it was loaded, so its old code is "
+            "still running: restart the kernel for the edit to take effect."
+        )

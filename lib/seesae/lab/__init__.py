@@ -1,1 +1,0 @@
-"""What a notebook calls: sweep, figure, claim. It knows no science."""

@@ -1,0 +1,1 @@
+"""Language models: text, a layer's activations, planted features and the floor."""

@@ -1,0 +1,120 @@
+"""Documents that a language model wrote, and its residual stream on each of their tokens.
+
+`python -m seesae.language.documents` samples the committed documents again.
+"""
+
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors.torch import load_file, save
+from torch import Tensor, nn
+
+from seesae._messages import progress
+from seesae._speedups import remembered
+from seesae.checks import _check_memory, check_count
+from seesae.files import atomically
+from seesae.language.models import fetch_models, load_language_model
+
+LENGTH = 64  # tokens in a document, after the one that starts it
+_AUTHOR, _N_COMMITTED = "distilbert/distilgpt2", 1024
+_COMMITTED = Path(__file__).with_name("distilgpt2_tokens.safetensors")
+
+
+def documents(model: str, n_documents: int, device: str = "cpu") -> Tensor:
+    """Token ids that the model sampled, each row after a start token: (documents, 1 + LENGTH).
+
+    Sampling is slow, and differs between processors, so distilgpt2's first 1,024 are committed.
+    """
+    check_count("n_documents", n_documents)
+    if model == _AUTHOR and n_documents <= _N_COMMITTED:
+        return load_file(_COMMITTED)["tokens"][:n_documents].long()
+    return remembered(partial(_sample, model, n_documents, device), _commit(model))
+
+
+def residual_stream(model: str, tokens: Tensor, layer: int, device: str = "cpu") -> np.ndarray:
+    """What block `layer`, counted from 1, puts out: (documents, tokens - 1, units). It is cached.
+
+    The first position is left out. A causal model parks its attention there, and in distilgpt2
+    it is some 25 times as long as the others.
+    """
+    return remembered(partial(_read, model, tokens, layer, device), _commit(model)).numpy()
+
+
+def split_documents(values: np.ndarray, seed: int) -> list[np.ndarray]:
+    """The tokens of 5/8 of the documents to train on, 3/16 to fit readers, and 3/16 to test them.
+
+    `values` is (documents, tokens, ...), and each part is (tokens, ...).
+    """
+    order = np.random.default_rng(seed).permutation(len(values))
+    parts = np.split(order, [len(order) * 10 // 16, len(order) * 13 // 16])
+    return [values[part].reshape(-1, *values.shape[2:]) for part in parts]
+
+
+def _commit(model: str) -> str:
+    return fetch_models([model]).commit[0]
+
+
+@torch.no_grad()
+def _sample(model: str, n_documents: int, device: str) -> Tensor:
+    """At temperature 1, from every token but the one that ends a text."""
+    network, tokenizer = load_language_model(model, device, with_head=True)
+    if tokenizer.eos_token_id is None:
+        raise ValueError(f"{model!r} has no end-of-text token: it must be a causal language model")
+    start = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
+    draws = torch.rand(n_documents, LENGTH, generator=torch.Generator().manual_seed(0))
+    network.generation_config = type(network.generation_config)()  # with no penalties of its own
+    batches = []
+    for batch in progress(draws.to(device).split(128), "sampling"):
+        first = torch.full((len(batch), 1), start, device=device)
+        tokens = network.generate(
+            first,
+            attention_mask=torch.ones_like(first),
+            max_new_tokens=LENGTH,
+            logits_processor=[partial(_only_the_drawn, batch, tokenizer.eos_token_id)],
+        )
+        batches.append(tokens.cpu())
+    return torch.cat(batches)
+
+
+def _only_the_drawn(draws: Tensor, end: int, so_far: Tensor, logits: Tensor) -> Tensor:
+    """Leaves greedy decoding one token: that on which each document's next uniform draw falls."""
+    logits[:, end] = -torch.inf
+    totals = logits.softmax(-1).cumsum(-1)
+    drawn = torch.searchsorted(totals, draws[:, so_far.shape[1] - 1, None] * totals[:, -1:])
+    return torch.full_like(logits, -torch.inf).scatter(1, drawn, 0.0)
+
+
+class _Enough(Exception):
+    """Ends a forward pass at the block that is wanted."""
+
+
+@torch.no_grad()
+def _read(model: str, tokens: Tensor, layer: int, device: str) -> Tensor:
+    network, _ = load_language_model(model, device)
+    config, outputs = network.config, []
+    check_count("layer", layer, most=config.num_hidden_layers)
+    _check_memory(f"a layer on {tokens.numel():,} tokens", 16 * tokens.numel() * config.hidden_size)
+    lists = [m for m in network.modules() if isinstance(m, nn.ModuleList)]
+    blocks = next((m for m in lists if len(m) == config.num_hidden_layers), None)
+    if blocks is None:
+        raise ValueError(f"{config.model_type} is not supported: it has no list of blocks")
+
+    def keep(block: nn.Module, inputs: Any, output: Any) -> None:
+        outputs.append((output[0] if isinstance(output, tuple) else output)[:, 1:].cpu())
+        raise _Enough
+
+    blocks[layer - 1].register_forward_hook(keep)
+    for batch in progress(tokens.to(device).split(16), f"layer {layer}", mininterval=5):
+        with suppress(_Enough):
+            network(batch, use_cache=False)
+    return torch.cat(outputs)
+
+
+if __name__ == "__main__":
+    sampled = _sample(_AUTHOR, _N_COMMITTED, "cpu").to(torch.uint16)
+    with atomically(_COMMITTED) as path:
+        path.write_bytes(save({"tokens": sampled}))

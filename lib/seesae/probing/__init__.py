@@ -1,1 +1,0 @@
-"""A tool: what the activations of your own model hold."""

@@ -1,0 +1,118 @@
+"""Checks that run in a notebook's kernel, between its cells.
+
+What a sweep uses is found apart from its fingerprint, by tracing the calls that its runs make.
+"""
+
+import dis
+import gc
+import sys
+from types import FunctionType, ModuleType, SimpleNamespace
+from unittest.mock import patch
+
+import matplotlib.pyplot as plt
+
+from seesae_lab import _source, _watch
+from seesae_lab._packages import PLUMBING
+from seesae_lab.fingerprint import _fingerprint
+from seesae_lab.sweep import _arguments, _call
+
+TRACED = ("__main__", "seesae.", "seesae_apps.", "seesae_fast.")
+sweeps = {}  # for each function: its conditions, and the module of each piece of code that ran
+saved = {}
+
+
+def trace_sweeps():
+    def traced_call(function, condition):
+        conditions, ran = sweeps.setdefault(function, ([], {}))
+        conditions.append(_arguments(condition))
+
+        def note(frame, *_):
+            if frame.f_code not in ran and (module := frame.f_globals.get("__name__")):
+                is_lent = frame.f_back.f_globals.get("__name__") in PLUMBING
+                if module.startswith(TRACED) and module not in PLUMBING and not is_lent:
+                    ran[frame.f_code] = module
+
+        sys.settrace(note)
+        try:
+            return _call(function, condition)
+        finally:
+            sys.settrace(None)
+
+    _watch._call = traced_call
+
+
+def tables(lab):
+    return {path.name: path.read_bytes() for path in lab.folder.glob("*.csv")}
+
+
+def note_tables(lab):
+    saved[lab] = tables(lab)
+
+
+def check_tables(lab):
+    assert tables(lab) == saved[lab]
+
+
+def forbid_training(lab):
+    """For the cells' second run. Figures are still built, and a blank one is saved for each."""
+
+    def refuse(function, condition):
+        raise AssertionError(f"{function} was trained again, for {condition}")
+
+    def figure(name, drawn, table, caption):
+        plt.close(drawn)
+        type(lab).figure(lab, name, plt.figure(), table, caption)
+
+    _watch._call, lab.figure = refuse, figure
+
+
+def check_that_edits_miss(namespace):
+    functions = [
+        f for f in gc.get_objects() if type(f) is FunctionType and f.__globals__ is namespace
+    ]
+    for function, (conditions, ran) in sweeps.items():
+        with patch.object(_source, "describe", wraps=_source.describe) as describe:
+            before = _fingerprint(function, conditions).digest
+        read = {
+            inner for call in describe.call_args_list for inner in _source._nested(call.args[0])
+        }
+        unread = [
+            code.co_qualname
+            for code, module in ran.items()
+            if code not in read and is_edited_by_hand(code, module)
+        ]
+        assert not unread, f"{function} runs {unread}, and its fingerprint does not read them"
+        for edit in edits(namespace, functions, [c for c in ran if ran[c] == "__main__"]):
+            with edit:
+                assert _fingerprint(function, conditions).digest != before, vars(edit)
+
+
+def is_edited_by_hand(code, module):
+    is_function = code.co_flags & 2 and not code.co_name.startswith("<")
+    return is_function and code.co_filename != "<string>" and module != "seesae._aliases"
+
+
+def edits(namespace, functions, codes):
+    """To each of the notebook's functions that ran, and to each value that it read."""
+    for code in codes:
+        for function in [f for f in functions if f.__code__ is code][:1]:
+            if "<locals>" not in code.co_qualname:
+                yield edited_code(function)
+        for name in {s.argval for s in dis.get_instructions(code) if s.opname == "LOAD_GLOBAL"}:
+            value = namespace.get(name, sys)
+            if isinstance(value, SimpleNamespace):
+                for size in set(vars(value)) & set(code.co_names):
+                    yield patch.object(value, size, (getattr(value, size), "edited"))
+            elif not isinstance(value, ModuleType):
+                yield patch.dict(namespace, {name: (value, "edited")})
+
+
+class edited_code:
+    def __init__(self, function):
+        self.function, self.code = function, function.__code__
+
+    def __enter__(self):
+        self.function.__code__ = self.code.replace(co_consts=(*self.code.co_consts, "edited"))
+
+    def __exit__(self, *_):
+        self.function.__code__ = self.code

@@ -1,0 +1,93 @@
+"""Each way of spoiling a saved paper is seen, on this machine and on another."""
+
+import json
+import shutil
+
+import pytest
+
+from seesae_lab._delivery import RECORD, file_hash, read_record
+from seesae_lab.commands.cli import main
+from seesae_lab.commands.publish import _make_paper
+from seesae_lab.commands.verify import _verify
+
+EXPERIMENT = """\
+from seesae_lab.experiment import Experiment
+import matplotlib.pyplot as plt
+lab = Experiment("NAME", globals())
+runs = lab.sweep(lambda x, seed: {"value": x + size + seed / 9}, x=range(20))
+lab.figure("line", plt.plot(runs.value)[0].figure, runs, "A caption.")
+lab.figure("bars", plt.hist(runs.value)[2][0].figure, runs, "Another.")
+lab.claim("NAME.up", "It is up.", runs.value, measure="value", above=0)"""
+
+
+def edit(name, old, new):
+    def apply(out):
+        text = (out / name).read_text(encoding="utf-8")
+        assert old in text
+        (out / name).write_text(text.replace(old, new), encoding="utf-8")
+
+    return apply
+
+
+def cut_short(out):
+    table = out / "sae_01_a" / "line.csv"
+    table.write_text("".join(table.read_text().splitlines(keepends=True)[:-1]))
+
+
+SPOILS = {
+    "sae_01_a/line.png": lambda o: shutil.copy(o / "sae_01_a/bars.png", o / "sae_01_a/line.png"),
+    "sae_01_a/bars.pdf": lambda out: (out / "sae_01_a/bars.pdf").unlink(),
+    "sae_01_a/line.csv": cut_short,
+    "sae_01_a/bars.csv": edit("sae_01_a/bars.csv", "\n1", "\n91"),
+    "sae_01_a/claims.csv": edit("sae_01_a/claims.csv", "It is up.", "It is far up."),
+    "sae_01_a/README.md": edit("sae_01_a/README.md", "A caption.", "A proof."),
+    "claims.csv": edit("claims.csv", "reproduced", "not reproduced"),
+    "appendix.md": edit("appendix.md", "It is up.", "It is down."),
+    "paper.pdf": lambda out: shutil.copy(out / "sae_01_a/line.pdf", out / "paper.pdf"),
+    "README.md": edit("README.md", "1 reproduced", "2 reproduced"),
+}
+
+
+def rewrite_records(out):
+    """As if the spoiled files had been written so, which leaves it to the comparison."""
+    for folder in (out, out / "sae_01_a"):
+        record = read_record(folder)
+        for name in record:
+            record[name]["sha256"] = file_hash(folder / name)
+        (folder / RECORD).write_text(json.dumps(record))
+
+
+@pytest.mark.parametrize("machine", ["the same", "another"])
+def test_each_spoiling_is_named(shelf, tmp_path, capsys, machine):
+    def verify(folder):
+        capsys.readouterr()
+        return main(["verify", "--figures", str(folder)]), capsys.readouterr().out
+
+    shelf("sae_01_a", EXPERIMENT)
+    out = tmp_path / "out"
+    assert main(["figures", "--out", str(out)]) == 0
+    if machine == "another":
+        edit("sae_01_a/environment.json", '"python": "', '"python": "not ')(out)
+        edit("sae_01_a/line.csv", ",3\n", ",3.01\n")(out)  # as rounding would
+        rewrite_records(out)
+        _make_paper(out)
+    status, account = verify(out)
+    assert status == 0 and f"made in {machine} environment" in account
+    assert ("not compared: line.csv: single cells" in account) == (machine == "another")
+
+    for i, (name, spoil) in enumerate(SPOILS.items()):
+        spoil(copy := shutil.copytree(out, tmp_path / str(i)))
+        status, account = verify(copy)
+        assert status == 1 and f"\n{name}: was " in account, name
+        rewrite_records(copy)
+        status, account = verify(copy)
+        lines = [line for line in account.splitlines() if line.startswith(f"{name}: ")]
+        assert status == 1 and any("written" not in line for line in lines), name
+
+    (out / "sae_01_a" / "bars.png").write_bytes(b"")  # a folder that is not rerun has its record
+    assert _verify(out, tmp_path, [])[0] == ["sae_01_a/bars.png: was changed after it was written"]
+
+    shelf("sae_01_a", EXPERIMENT.replace("x + size", "-x - size"))
+    status, account = verify(out)
+    assert "sae_01_a.up was reproduced (value: above 0), and is now not reproduced" in account
+    assert f"line.csv: value {'differs' if machine == 'the same' else 'had the mean'}" in account

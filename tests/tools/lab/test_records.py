@@ -1,0 +1,235 @@
+"""Recorded runs: what is replayed, what is trained again, and what is said about it."""
+
+import json
+import re
+from enum import IntEnum
+from itertools import count
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from IPython.core.interactiveshell import InteractiveShell
+
+from seesae import SAE, Settings
+from seesae_lab import _history, _records, provenance
+from seesae_lab._records import Run
+from seesae_lab.experiment import Experiment
+
+START = """\
+sigma: float = 1.0
+data: str = ""
+n_seeds: int = 3
+quick: bool = False
+output_dir: "Optional[str]" = "out"
+"""
+LAB = """\
+import functools, os, warnings
+from pathlib import Path
+import numpy as np, pandas as pd, torch
+from seesae import SAE
+from seesae_lab.experiment import Experiment
+lab = Experiment("demo", globals())"""
+TRIAL = "def trial(x, seed):\n    return {'value': x * sigma + seed}"
+
+
+@pytest.fixture
+def cells(tmp_path, monkeypatch):
+    """Runs cells and then a sweep of `trial`, and returns how many runs were trained."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(_history, "_histories", {})
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+    monkeypatch.setitem(__import__("sys").modules, "__main__", __import__("__main__"))
+    monkeypatch.setattr(Experiment, "show", lambda _, text: setattr(run, "said", text))
+    shell = InteractiveShell.instance()
+
+    def run(*sources, conditions="x=[10, 20]"):
+        for source in (*sources, f"runs = lab.sweep(trial, {conditions})"):
+            shell.run_cell(source, store_history=True).raise_error()
+        run.table = shell.user_ns["runs"]
+        return int(re.search(r"trained (\d+)", run.said)[1])
+
+    for source in (START, LAB):
+        shell.run_cell(source, store_history=True).raise_error()
+    yield run
+    InteractiveShell.clear_instance()
+
+
+def test_only_new_runs_are_trained(cells, capsys):
+    assert (
+        cells(TRIAL) == 6 and "6 runs of trial, because it has no record" in capsys.readouterr().err
+    )
+    first = cells.table
+    assert cells(TRIAL) == 0 and cells.said == "Sweep of trial: replayed 6 runs, trained 0."
+    pd.testing.assert_frame_equal(cells.table, first, check_exact=True)
+    assert cells("n_seeds = 4") == 2 and "lacks these conditions" in capsys.readouterr().err
+    assert cells(conditions="x=[30, 10]") == 4
+    assert list(cells.table.value) == [30, 31, 32, 33, 10, 11, 12, 13]
+    assert cells(conditions="x=[10.0]") == 4
+
+
+def test_a_case_counts_by_its_value_and_not_by_its_name_or_its_neighbours(cells):
+    assert cells(TRIAL, conditions="x=lab.cases({'a': 1, 'b': 2})") == 6
+    assert cells(conditions="x=lab.cases({'c': 1, 'b': 5})") == 3
+    assert cells.table[["x", "value"]][::3].to_numpy().tolist() == [["c", 1], ["b", 5]]
+
+
+def test_an_edit_trains_again_and_says_why(cells, capsys):
+    cells(TRIAL)
+    assert cells("sigma = 2.0") == 6 and cells.table.value[0] == 20
+    assert "its record was made with another sigma" in capsys.readouterr().err
+    assert cells(TRIAL.replace("+", "-")) == 6 and "another trial" in capsys.readouterr().err
+    assert cells("sigma = 1.0", TRIAL.replace(":\n", ":  # a note\n    'Words.'\n")) == 0
+
+
+def test_an_interrupted_sweep_keeps_the_runs_that_finished(cells, monkeypatch):
+    def interrupted(*arguments, write=_records.write, calls=count(1)):  # noqa: B008
+        write(*arguments)
+        if next(calls) == 4:
+            raise RuntimeError("Ctrl-C")
+
+    monkeypatch.setattr(_records, "write", interrupted)
+    with pytest.raises(RuntimeError):
+        cells(TRIAL)
+    assert cells() == 2
+
+
+def test_a_patch_deep_in_a_package_and_the_default_dtype_count(cells, monkeypatch, request):
+    cells("def trial(x, seed):\n    return {'value': torch.nn.LeakyReLU()(torch.ones(1)).item()}")
+    request.addfinalizer(lambda: torch.set_default_dtype(torch.float32))
+    assert cells("torch.set_default_dtype(torch.float64)") == 6
+    monkeypatch.setattr(torch.nn.functional, "leaky_relu", lambda x, *_: 7 * x)
+    assert cells() == 6 and set(cells.table.value) == {7}
+
+
+@pytest.mark.parametrize("named", ["in/a.txt", "in"])
+def test_a_file_that_a_parameter_names_counts_by_its_contents(cells, tmp_path, named):
+    (tmp_path / "in").mkdir()
+    (file := tmp_path / "in" / "a.txt").write_text("1")
+    trial = "def trial(x, seed):\n    return {'value': int(Path('in/a.txt').read_text())}"
+    assert cells(f"data = {named!r}", trial) == 6 and cells() == 0
+    file.write_text("2")
+    assert cells() == 6 and set(cells.table.value) == {2}
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        ("value = float(open('a.txt').read())", "reads a.txt, which no parameter names"),
+        ("value = np.loadtxt('a.txt').item()", "reads a.txt"),
+        ("value = len(pd.read_csv('a.txt'))", "reads a.txt"),
+        ("value = len(os.listdir('.'))", "which no parameter names"),
+        ("value = SAE.load('a.safetensors').b_dec.sum().item()", "reads a.safetensors"),
+        ("value = Path('b.txt').exists()", "uses `exists`"),
+        ("value = os.environ.get('RATE')", "uses `environ`"),
+        ("value = globals()['sigma']", "uses `globals()`"),
+        ("value = remembered()", "uses `lru_cache`"),
+        ("from safetensors.torch import load_file; value = 1", "uses `safetensors`"),
+        ("value = Path('b.txt').write_text('x')", "writes a file"),
+        ("value = torch.save(1, 'b.pt')", "uses `save`"),
+        ("value = os.system('true')", "starts a program"),
+        ("value = kept.append(seed)", "changes kept"),
+        ("value = rng.random()", "changes rng"),
+        ("value = next(numbers)", "holds a generator"),
+        ("value = str(lab.folder)", "holds lab.folder"),
+        ("value = np.ones(2)", "returns a ndarray, which a table cannot hold exactly"),
+        ("value = [1, 2]", "returns a list"),
+    ],
+)
+def test_a_run_that_a_record_would_not_account_for_is_trained_each_time(
+    cells, tmp_path, line, reason
+):
+    (tmp_path / "a.txt").write_text("1")
+    SAE(2, Settings(2)).save(tmp_path / "a.safetensors")
+    around = """\
+kept, rng, numbers = [], np.random.default_rng(0), (n for n in range(99))
+remembered = functools.cache(lambda: float(open('a.txt').read()))
+remembered()"""
+    trial = f"def trial(x, seed):\n    {line}\n    return {{'value': value}}"
+    assert cells(around, trial) == 6 and cells() == 6
+    assert "trial is trained each time, since it" in cells.said and reason in cells.said
+
+
+def test_a_model_in_eval_mode_and_quick_sizes_are_recorded(cells):
+    trial = (
+        "def trial(x, seed):\n    torch.nn.ReLU().eval()\n    return {'n': lab.size(9, quick=1)}"
+    )
+    assert cells(trial) == 6 and cells() == 0
+    assert cells("quick = True") == 4 and set(cells.table.n) == {1}
+
+
+def test_another_commit_of_a_model_trains_again(cells, tmp_path, tiny_language_model, capsys):
+    folder = __import__("shutil").copytree(tiny_language_model, tmp_path / "model")
+    trial = """\
+from seesae.language.models import load_language_model
+def trial(seed):
+    return {'units': load_language_model('model')[0].config.n_embd}"""
+    assert cells(trial, conditions="seed=[0]") == 1 and cells(conditions="seed=[0]") == 0
+    (folder / "config.json").write_text((folder / "config.json").read_text() + " ")
+    assert (
+        cells(conditions="seed=[0]") == 1 and "another commit of model" in capsys.readouterr().err
+    )
+
+
+def test_warnings_are_replayed(cells, capsys):
+    cells("def trial(x, seed):\n    warnings.warn('mind the gap')\n    return {}")
+    __import__("seesae")._messages._said.clear()
+    capsys.readouterr()
+    assert cells() == 0 and capsys.readouterr().err.count("mind the gap") == 1
+
+
+def test_the_outputs_name_where_their_rows_were_made(cells, monkeypatch, tmp_path):
+    here = provenance._environment()
+    with monkeypatch.context() as patch:
+        patch.setattr(provenance, "_environment", lambda *_: here | {"torch": "0.1"})
+        cells(TRIAL)
+    cells(LAB, "n_seeds = 4")
+    assert "replayed 6 runs, trained 2" in cells.said and "torch 0.1" in cells.said
+    cells("lab.claim('c', 'Up.', runs.value, measure='m')")
+    saved = json.loads((tmp_path / "out" / "environment.json").read_bytes())
+    assert saved == here | {"torch": "0.1", "others": [here], "drawn_in": here}
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda text: text[:-2], lambda text: text.replace("10.0", "9.0")]
+)
+def test_a_record_that_was_cut_off_or_edited_is_ignored(cells, tmp_path, capsys, damage):
+    cells(TRIAL, conditions="x=[10], seed=[0]")
+    (file,) = (tmp_path / "build" / "records").rglob("*.csv")
+    file.write_text(damage(file.read_text()))
+    assert cells(conditions="x=[10], seed=[0]") == 1 and cells.table.value[0] == 10
+    assert "is not as it was written" in capsys.readouterr().err
+
+
+def test_a_table_holds_each_value_and_its_type_exactly(tmp_path):
+    values = [None, True, 0, -(2**70), 1.0, -0.0, 0.1 + 0.2, 5e-324, np.inf, -np.inf, np.nan]
+    values += [
+        np.float32(0.1),
+        np.uint8(3),
+        "",
+        "1",
+        "None",
+        "=1+1",
+        "a,\"b'\r\n\0",
+        "é\ud800",
+        "f(1)",
+    ]
+    names = ["run", "", "=x", "'q'", "two words", "a\nb"]
+    runs = {
+        "a": Run([{"value": value} for value in values], {"warnings": ["é"]}),
+        "b": Run([dict.fromkeys(names, 1), {}, {"": 2}], {"warnings": []}),
+        "c": Run([dict.fromkeys(names[::-1], 1)], {"warnings": []}),
+        "d": Run([], {"warnings": []}),
+    }
+    _records.write(tmp_path, runs, {})
+    assert repr(sorted(_records.read([tmp_path]))) == repr(sorted(runs.items()))
+    cells = pd.concat(
+        pd.read_csv(file, header=None, dtype=str).stack() for file in tmp_path.glob("*.csv")
+    )
+    assert not cells.dropna().str.startswith(("=", "+", "@")).any()
+
+
+@pytest.mark.parametrize("row", [{"a": (1,)}, {1: 1}, {"a": IntEnum("E", "x").x}, {"a": 1j}])
+def test_what_a_table_cannot_hold_is_refused(row):
+    with pytest.raises(_records.Inexact):
+        _records.as_stored([row])

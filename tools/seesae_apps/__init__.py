@@ -1,0 +1,1 @@
+"""Tools for your own data: the clusterer, probes, audits of SAEs, and tables."""

@@ -1,0 +1,1 @@
+"""What an SAE, ours or another library's, finds and misses."""

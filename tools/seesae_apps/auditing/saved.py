@@ -1,0 +1,222 @@
+"""A saved SAE, ours or another library's, read without that library."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load
+from torch import Tensor
+
+from seesae.checks import check_count
+from seesae.sae import SAE
+
+_SAELENS, _SPARSIFY = "sae_weights.safetensors", "sae.safetensors"
+_ARCHITECTURES = {  # of SAELens, each with its tensors that have a value for each latent
+    "standard": ("b_enc",),
+    "topk": ("b_enc",),
+    "jumprelu": ("b_enc", "threshold"),
+    "gated": ("b_gate", "b_mag", "r_mag"),
+}
+_SAELENS_KEYS = {  # those that are read here, then those that leave a flat row's result alone
+    *("architecture", "d_in", "d_sae", "k", "apply_b_dec_to_input", "normalize_activations"),
+    "rescale_acts_by_decoder_norm",
+    *("dtype", "device", "metadata", "reshape_activations", "decoder_init_norm", "lp_norm"),
+    *("l0_coefficient", "l0_warm_up_steps", "l1_coefficient", "l1_warm_up_steps"),
+    *("aux_loss_coefficient", "use_sparse_activations", "pre_act_loss_coefficient"),
+    *("jumprelu_bandwidth", "jumprelu_init_threshold", "jumprelu_sparsity_loss_mode"),
+    *("jumprelu_tanh_scale", "jumprelu_ste_to_input", "target_l0"),
+}
+_SPARSIFY_KEYS = {
+    *("d_in", "k", "num_latents", "expansion_factor", "normalize_decoder", "multi_topk"),
+    *("activation", "transcode", "skip_connection", "signed"),
+}
+
+
+@dataclass(frozen=True, repr=False)
+class _Imported:
+    """Each supported design is a case of
+
+    z = (x - b_in) W_enc
+    f = top_k(relu(gain z + b_enc)) where z + b_gate > threshold, and 0 elsewhere
+    x̂ = f W_dec + b_dec
+    """
+
+    W_enc: Tensor  # (inputs, latents)
+    W_dec: Tensor  # (latents, inputs)
+    b_enc: Tensor  # (latents,)
+    b_dec: Tensor  # (inputs,)
+    b_in: Tensor | float
+    k: int | None = None
+    gain: Tensor | float = 1.0
+    b_gate: Tensor | None = None  # None is no gate
+    threshold: Tensor | float = 0.0
+
+    def encode(self, x: Any) -> Tensor:
+        """(batch, inputs) -> (batch, latents). `x` is a tensor or an array."""
+        x = x if isinstance(x, Tensor) else torch.tensor(x)
+        z = (x.to(self.b_dec) - self.b_in) @ self.W_enc
+        f = torch.relu(self.gain * z + self.b_enc)
+        if self.b_gate is not None:
+            f = f * (z + self.b_gate > self.threshold)
+        if self.k is None:
+            return f
+        values, winners = f.topk(self.k, dim=-1)
+        return torch.zeros_like(f).scatter(-1, winners, values)
+
+    def decode(self, f: Tensor) -> Tensor:
+        """(batch, latents) -> (batch, inputs)"""
+        return f @ self.W_dec + self.b_dec
+
+
+def load_sae(path: str | Path) -> Any:
+    """Something with `encode` and `decode`, from `SAE.save`'s file or a SAELens or sparsify folder.
+
+    A folder's SAE runs on the CPU, in float32 at least. An option that is not supported is a
+    ValueError that names it.
+    """
+    path = Path(path).expanduser()
+    if not path.exists():
+        raise ValueError(f"there is no file or folder {str(path)!r}")
+    if path.is_dir():
+        return _load_folder(path)
+    try:
+        return SAE.load(path)
+    except ValueError:
+        if path.name in (_SAELENS, _SPARSIFY, "cfg.json") and path.with_name("cfg.json").is_file():
+            return _load_folder(path.parent)
+        raise
+
+
+def _load_folder(folder: Path) -> _Imported:
+    if not (folder / "cfg.json").is_file():
+        inner = sorted(found.parent.name for found in folder.glob("*/cfg.json"))
+        hint = f"name one of its folders: {', '.join(inner[:20])}"
+        if not inner:
+            hint = "name a folder that SAELens or sparsify saved, or a file from `SAE.save`"
+        raise ValueError(f"{folder} has no cfg.json: {hint}")
+    try:
+        cfg = json.loads((folder / "cfg.json").read_bytes())
+    except ValueError as error:
+        raise ValueError(f"{folder / 'cfg.json'} is cut off or damaged ({error})") from None
+    if not isinstance(cfg, dict):
+        raise ValueError(f"{folder / 'cfg.json'} does not hold an SAE's settings")
+    try:
+        if (folder / _SAELENS).is_file():
+            return _from_saelens(cfg, folder / _SAELENS)
+        if (folder / _SPARSIFY).is_file():
+            return _from_sparsify(cfg, folder / _SPARSIFY)
+    except ValueError as error:
+        raise ValueError(f"the SAE in {folder} cannot be read: {error}") from None
+    raise ValueError(f"{folder} has neither {_SAELENS} (SAELens) nor {_SPARSIFY} (sparsify)")
+
+
+def _from_saelens(cfg: dict[str, Any], file: Path) -> _Imported:
+    architecture = _option(cfg, "architecture", *_ARCHITECTURES)
+    if "metadata" in cfg:  # version 6 and later, to which options are still being added
+        _refuse_unknown("setting", set(cfg) - _SAELENS_KEYS)
+        k = _count(cfg, "k") if architecture == "topk" else None
+    else:  # these may list all of a training run's settings, and the ones that matter are known
+        k = _older_k(cfg, architecture)
+    _option(cfg, "normalize_activations", "none", False, None)
+    _option(cfg, "finetuning_scaling_factor", False, None)
+
+    n_inputs, n_latents = _count(cfg, "d_in"), _count(cfg, "d_sae")
+    weights = _read(file)
+    if "scaling_factor" in weights and (weights["scaling_factor"] == 1).all():
+        del weights["scaling_factor"]  # early versions saved it even when it was not in use
+    shapes: dict[str, tuple[int, ...]] = dict.fromkeys(_ARCHITECTURES[architecture], (n_latents,))
+    shapes |= {"W_enc": (n_inputs, n_latents), "W_dec": (n_latents, n_inputs), "b_dec": (n_inputs,)}
+    parts: dict[str, Any] = _checked(weights, shapes, k)
+
+    if architecture == "jumprelu":
+        parts["b_gate"] = parts["b_enc"]
+    if architecture == "gated":
+        parts["gain"], parts["b_enc"] = parts.pop("r_mag").exp(), parts.pop("b_mag")
+    if _option(cfg, "rescale_acts_by_decoder_norm", False, True) and architecture == "topk":
+        lengths = parts["W_dec"].norm(dim=1)
+        parts["gain"], parts["b_enc"] = lengths, lengths * parts["b_enc"]
+        parts["W_dec"] = torch.nn.functional.normalize(parts["W_dec"], dim=1)
+    is_centred = _option(cfg, "apply_b_dec_to_input", True, False)
+    return _Imported(**parts, b_in=parts["b_dec"] if is_centred else 0.0, k=k)
+
+
+def _older_k(cfg: dict[str, Any], architecture: str) -> int | None:
+    """Before version 6, top-k was an activation function, with arguments of its own."""
+    allowed = {"standard": ("relu", "topk"), "topk": ("topk",)}.get(architecture, ("relu",))
+    key = "activation_fn_str" if "activation_fn_str" in cfg else "activation_fn"
+    if _option(cfg, key, *allowed) == "relu":
+        return None
+    arguments = cfg.get("activation_fn_kwargs")
+    arguments = arguments if isinstance(arguments, dict) else {}
+    _refuse_unknown("activation_fn_kwargs entry", set(arguments) - {"k"})
+    return _count(cfg | arguments, "k")
+
+
+def _from_sparsify(cfg: dict[str, Any], file: Path) -> _Imported:
+    _option(cfg, "activation", "topk")
+    for key in ("transcode", "skip_connection", "signed"):
+        _option(cfg, key, False)
+    _refuse_unknown("setting", set(cfg) - _SPARSIFY_KEYS)
+    n_inputs, k = _count(cfg, "d_in"), _count(cfg, "k")
+    if cfg.get("num_latents"):
+        n_latents = _count(cfg, "num_latents")
+    else:
+        n_latents = n_inputs * _count(cfg, "expansion_factor")
+    shapes: dict[str, tuple[int, ...]] = {"encoder.bias": (n_latents,), "b_dec": (n_inputs,)}
+    shapes |= dict.fromkeys(("encoder.weight", "W_dec"), (n_latents, n_inputs))
+    parts = _checked(_read(file), shapes, k)
+    W_enc, b_enc, b_dec = parts["encoder.weight"].T, parts["encoder.bias"], parts["b_dec"]
+    return _Imported(W_enc, parts["W_dec"], b_enc, b_dec, b_in=b_dec, k=k)
+
+
+def _option(cfg: dict[str, Any], key: str, *supported: Any) -> Any:
+    """A setting's value. The first of those `supported` is its default."""
+    value = cfg.get(key, supported[0])
+    if value not in supported:
+        raise ValueError(
+            f"{key}={value!r} is not supported, only {' or '.join(map(repr, supported))}"
+        )
+    return value
+
+
+def _count(cfg: dict[str, Any], key: str) -> int:
+    check_count(f"{key} in cfg.json", cfg.get(key))
+    return cfg[key]
+
+
+def _refuse_unknown(kind: str, names: set[str]) -> None:
+    if names:
+        listed = ", ".join(map(repr, sorted(names)[:20]))
+        raise ValueError(f"the {kind} {listed} is not supported, and may change the result")
+
+
+def _read(file: Path) -> dict[str, Tensor]:
+    try:
+        return load(file.read_bytes())
+    except SafetensorError as error:
+        raise ValueError(f"{file.name} is cut off or damaged ({error})") from None
+
+
+def _checked(
+    weights: dict[str, Tensor], shapes: dict[str, tuple[int, ...]], k: int | None
+) -> dict[str, Tensor]:
+    """Exactly the tensors in `shapes`, all in one precision."""
+    _refuse_unknown("tensor", set(weights) - set(shapes))
+    is_double = any(tensor.dtype == torch.float64 for tensor in weights.values())
+    checked = {}
+    for name, shape in shapes.items():
+        if name not in weights:
+            raise ValueError(f"the tensor {name!r} is missing")
+        if (found := tuple(weights[name].shape)) != shape:
+            raise ValueError(f"{name} has shape {found}, but cfg.json implies {shape}")
+        if not weights[name].is_floating_point():
+            raise ValueError(f"{name} holds {weights[name].dtype}, which is not supported")
+        checked[name] = weights[name].to(torch.float64 if is_double else torch.float32)
+        if not checked[name].isfinite().all():
+            raise ValueError(f"{name} holds NaN or infinity")
+    if k is not None and k > len(checked["W_dec"]):
+        raise ValueError(f"k is {k} but there are only {len(checked['W_dec'])} latents")
+    return checked

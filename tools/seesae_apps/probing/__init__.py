@@ -1,0 +1,1 @@
+"""What the activations of your own model hold."""

@@ -1,0 +1,1 @@
+"""Compiled trainers that do what `seesae.sae.plain` does."""

@@ -1,0 +1,68 @@
+"""What a command asks of its notebooks' sweeps, and what they report back to it."""
+
+import json
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import astuple, dataclass
+from pathlib import Path
+from typing import Any
+
+from seesae._messages import say
+from seesae_lab import paths
+from seesae_lab.paths import _FRESH
+
+_VARIABLE = "SEESAE_PLAN"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """By default, sweeps replay what is on record, and train the rest."""
+
+    log: str = ""
+    """The file to which each sweep adds a line of JSON."""
+    fresh: str = ""
+    """A folder that has the only caches and records that may be used."""
+    export: str = ""
+    """A folder in which each sweep is to leave all of its runs, as the paper's record."""
+    sample: int | None = None
+    """Replay the paper's records alone, and train this many runs of each sweep to check them."""
+
+    def for_kernel(self) -> dict[str, str]:
+        return {_VARIABLE: json.dumps(astuple(self)), _FRESH: self.fresh}
+
+    def note(self, **facts: Any) -> None:
+        if self.log:
+            with open(self.log, "a", encoding="utf-8") as file:
+                file.write(json.dumps(facts) + "\n")
+
+    def noted(self, fact: str) -> list[Any]:
+        lines = Path(self.log).read_text(encoding="utf-8").splitlines()
+        return [facts[fact] for facts in map(json.loads, lines) if fact in facts]
+
+
+USUAL = Plan()
+
+
+def current() -> Plan:
+    given = os.environ.get(_VARIABLE)
+    return Plan(*json.loads(given)) if given else Plan(fresh=os.environ.get(_FRESH, ""))
+
+
+@contextmanager
+def planned(fresh: bool = False, sample: int | None = None) -> Iterator[Plan]:
+    """A command's plan. Its last words, if all went well, say what was replayed and trained."""
+    paths.build_dir().mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="command-", dir=paths.build_dir()) as folder:
+        (log := Path(folder, "log")).touch()
+        plan = Plan(str(log), folder if fresh else "", "", sample)
+        yield plan
+        for remark in dict.fromkeys(filter(None, plan.noted("remark"))):
+            say(remark)
+        if trained := plan.noted("trained"):
+            say(f"In all: {tally(sum(plan.noted('replayed')), sum(trained))}.")
+
+
+def tally(n_replayed: int, n_trained: int) -> str:
+    return f"replayed {n_replayed} run{'' if n_replayed == 1 else 's'}, trained {n_trained}"

@@ -1,0 +1,102 @@
+"""Other packages' objects, for a fingerprint: in forms that do not vary with their versions."""
+
+import hashlib
+import sys
+from functools import partial
+from pathlib import Path
+from types import BuiltinFunctionType, FunctionType, ModuleType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from seesae.files import _file_hash
+from seesae_lab._packages import home_of, is_followed, users_members
+from seesae_lab.paths import PACKAGE
+
+# What Python, named tuples and scikit-learn add to a class.
+_ADDED_NAMES = ("_abc_impl", "_backward_cls", "_field_defaults", "_asdict", "_make", "_replace")
+_ADDED_TYPES = ("RequestMethod", "_tuplegetter", "member_descriptor")
+_ADDING_MODULES = ("namedtuple_", "dataclasses", "collections")
+
+
+def contents_of(thing: Any) -> tuple[Any, ...] | None:
+    """Of a container, a path, an array, a table or a tensor. None for anything else."""
+    kind = type(thing)
+    if kind is list:
+        return "list", *thing
+    if kind in (dict, SimpleNamespace):
+        return kind.__name__, *(thing if kind is dict else vars(thing)).items()
+    if kind in (set, frozenset):
+        return "set", *sorted(thing, key=repr)
+    if isinstance(thing, Path):  # the library's own data counts as its code does
+        return "path", _file_hash(thing) if thing.is_relative_to(PACKAGE) else str(thing)
+    if kind in (np.ndarray, np.memmap) or isinstance(thing, np.generic):
+        array = np.asarray(thing, order="C")
+        if array.dtype.hasobject:
+            return "objects", array.shape, array.tolist()
+        return (
+            str(array.dtype),
+            array.shape,
+            hashlib.sha256(array.ravel().view("u1").data).hexdigest(),
+        )
+    if kind is pd.DataFrame:
+        notes = {key: value for key, value in thing.attrs.items() if key != "parameters"}
+        return "table", notes, thing.index, thing.columns, *(_cells(c) for _, c in thing.items())
+    if kind is pd.Series:
+        return "column", thing.name, thing.index, _cells(thing)
+    if isinstance(thing, pd.Index):
+        return "index", *thing.names, _cells(thing)
+    if (torch := sys.modules.get("torch")) and isinstance(thing, torch.Tensor):
+        values = thing.detach().cpu().to_dense().flatten().contiguous().view(torch.uint8).numpy()
+        hooks = {**(thing._backward_hooks or {}), **(thing._post_accumulate_grad_hooks or {})}
+        form = str(thing.dtype), tuple(thing.shape), thing.requires_grad
+        return kind, form, values, *hooks.values()
+    return None
+
+
+def _cells(column: Any) -> Any:
+    return column.array if column.dtype == "category" else column.to_numpy()
+
+
+def is_written(name: str, member: Any) -> bool:
+    """Whether a class's author gave it this member."""
+    if not name.startswith("__"):
+        return name not in _ADDED_NAMES and type(member).__name__ not in _ADDED_TYPES
+    inner = getattr(member, "__wrapped__", member)
+    if not isinstance(inner, FunctionType):
+        return callable(inner)
+    is_generated = any(word in inner.__code__.co_qualname for word in ("__create_fn", "__annotate"))
+    return not is_generated and not home_of(inner).startswith(_ADDING_MODULES)
+
+
+def is_compiled(thing: Any) -> bool:
+    """Whether it is a function in C or the like, and not a method that holds an object."""
+    if isinstance(thing, BuiltinFunctionType):
+        return isinstance(thing.__self__, ModuleType | type | None)
+    return isinstance(thing, np.ufunc) or type(thing).__name__ == "cython_function_or_method"
+
+
+def if_replaced(name: str, value: Any) -> Any:
+    """A dependency's attribute. The source names it, so only a stand-in for it need be read."""
+    if isinstance(value, type):
+        return value if is_followed(value.__module__) else (value.__name__, *users_members(value))
+    if isinstance(value, partial) or (type(value) is FunctionType and is_followed(home_of(value))):
+        return value
+    return getattr(value, "__name__", name) if callable(value) else name
+
+
+def public_name(thing: Any) -> str:
+    """By the shortest path that gives it, since packages move things among their inner modules."""
+    module, name = getattr(thing, "__module__", None) or "", getattr(thing, "__name__", "")
+    steps = module.split(".")
+    paths = [".".join(steps[: i + 1]) for i in range(len(steps))]
+    for path in (*paths, "numpy", "scipy.special"):  # their ufuncs may name no module
+        if vars(sys.modules.get(path, sys)).get(name) is thing:
+            return f"{path}.{name}"
+    return f"{module}.{getattr(thing, '__qualname__', name)}"
+
+
+def default_precision() -> str:
+    torch = sys.modules.get("torch")
+    return str(torch.get_default_dtype()) if torch else "torch.float32"

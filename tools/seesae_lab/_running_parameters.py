@@ -1,0 +1,196 @@
+"""The parameters of a running notebook: their values now, their defaults, and who set them."""
+
+import ast
+import json
+import math
+import os
+import re
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from seesae_lab import paths
+from seesae_lab._defaults import original_of
+from seesae_lab._delivery import files_named_by
+from seesae_lab.parameters import Parameter, check_known, declared
+
+SHARED = ("n_seeds", "first_seed", "quick", "output_dir")
+
+
+class RunningParameters:
+    """They are read from the notebook's namespace each time, so that a change takes effect."""
+
+    def __init__(self, notebook: str, namespace: Mapping[str, Any]) -> None:
+        self.namespace: Any = namespace
+        original, self._defaults = original_of(notebook, _last_run(_cells(namespace))[0])
+        self._limits = _limits(original)
+        self._last: dict[str, Any] = {}
+        self._at_start = self.values()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker gets the values, and not the rest of the notebook."""
+        names = [*self.names(), *SHARED]
+        kept = {name: self.namespace[name] for name in names if name in self.namespace}
+        return vars(self) | {"namespace": kept | {"In": _cells(self.namespace)}}
+
+    def names(self) -> list[str]:
+        if cells := _cells(self.namespace):
+            return list(_last_run(cells)[0])
+        if hasattr(self, "_at_start"):
+            return [*self._at_start]
+        # A script has no parameters cell, so its annotated names, or its plain values, stand in.
+        if "n_seeds" in (annotated := self.namespace.get("__annotations__", {})):
+            return [name for name in annotated if is_plain(self.namespace.get(name))]
+        public = [name for name in self.namespace if not name.startswith("_") and name != "In"]
+        return [name for name in public if is_plain(self.namespace[name])]
+
+    def values(self) -> dict[str, Any]:
+        """All but `output_dir`, which changes no result.
+
+        One that the notebook has turned into something else, say a file's name into its table,
+        keeps the value that it had.
+        """
+        names = [name for name in self.names() if name in self.namespace and name != "output_dir"]
+        for name in names:
+            value = plain(self.namespace[name])
+            if is_plain(value):
+                self._last[name] = value
+            else:
+                self._last.setdefault(name, repr(value))
+        return {name: self._last[name] for name in names}
+
+    def files(self) -> list[Path]:
+        """The inputs."""
+        now = [self.namespace.get(name) for name in self.names() if name != "output_dir"]
+        return files_named_by([*now, *self._at_start.values(), *self.values().values()])
+
+    def check(self, again: bool = False) -> None:
+        """Later, a parameter may have been turned into an array, say, which is no fault."""
+        parameters, injected = _last_run(_cells(self.namespace))
+        for name in injected:
+            check_known("parameter", name, parameters)
+        for name, parameter in parameters.items():
+            if again and name not in SHARED and not parameter.takes(self.namespace[name]):
+                continue
+            parameter.within(self._limits.get(name)).check(self.namespace[name])
+            if (
+                "Path" in parameter.kind
+                and "str" not in parameter.kind
+                and isinstance(self.namespace[name], str)
+            ):
+                self.namespace[name] = Path(self.namespace[name])  # papermill injects text
+
+    def differing(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Those that are not at their default.
+
+        In Jupyter the defaults themselves get edited, and saved. So a default is what `_defaults`
+        has on record, and also what this kernel was first given.
+        """
+        cells = _cells(self.namespace)
+        first: dict[str, Any] = {}
+        for cell in filter(_declares, cells):
+            first = {
+                k: p.default for k, p in declared(cell).items() if k in _literals(cell)
+            } | first
+        sources = [self._defaults, first if cells else self._at_start]
+        return {
+            name: value
+            for name, value in values.items()
+            if any(name in defaults and defaults[name] != value for defaults in sources)
+        }
+
+    def explicit(self) -> set[str]:
+        """Those that the user set, even to the default."""
+        return {*_last_run(_cells(self.namespace))[1], *self.differing(self.values())}
+
+
+def plain(value: Any) -> Any:
+    """As JSON can hold it, where it can."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    return (
+        value.tolist()
+        if hasattr(value, "tolist") and hasattr(value, "shape") and math.prod(value.shape) <= 1000
+        else value
+    )
+
+
+def is_plain(value: Any) -> bool:
+    if isinstance(value, list):
+        return all(map(is_plain, value))
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and is_plain(item) for key, item in value.items())
+    return value is None or isinstance(value, bool | int | float | str | Path)
+
+
+def _cells(namespace: Mapping[str, Any]) -> list[str]:
+    """Each run of the parameters cell, and the cell that papermill put after it, from `In`.
+
+    That is IPython's list of the cells that have run. Papermill's is a heading and assignments of
+    literals, and never comes while someone is at the keyboard.
+    """
+    cells, follows = [], False
+    for source in namespace.get("In", []):
+        if follows and source.startswith("# Parameters\n") and not _is_attended():
+            with suppress(SyntaxError):
+                if len(_literals(source)) == len(ast.parse(source).body):
+                    cells.append(source)
+        follows = _declares(source)
+        if follows:
+            cells.append(source)
+    return cells
+
+
+@cache
+def _declares(source: str) -> bool:
+    if not re.search(r"^output_dir: ", source, flags=re.MULTILINE):
+        return False
+    try:
+        return "output_dir" in declared(source)
+    except SyntaxError:  # an attempt that did not run either
+        return False
+
+
+def _last_run(cells: list[str]) -> tuple[dict[str, Parameter], list[str]]:
+    """The declared parameters, and the names that papermill set."""
+    if not cells:
+        return {}, []
+    if _declares(cells[-1]):
+        return declared(cells[-1]), []
+    return declared(cells[-2]), _literals(cells[-1])
+
+
+@cache
+def _literals(source: str) -> list[str]:
+    """The names to which a cell assigns a literal."""
+    names = []
+    for node in ast.parse(source).body:
+        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
+            target = node.targets[0] if isinstance(node, ast.Assign) else node.target
+            with suppress(ValueError):
+                ast.literal_eval(node.value)
+                names.append(ast.unparse(target))
+    return names
+
+
+def _is_attended() -> bool:
+    """Jupyter's front ends offer the kernel a keyboard, and papermill does not."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    request = getattr(shell, "parent_header", None) or {}
+    return bool(request.get("content", {}).get("allow_stdin"))
+
+
+def _limits(name: str) -> dict[str, str]:
+    """Those in the metadata of the notebook of this name, if there is one."""
+    try:
+        notebook = json.loads((paths.NOTEBOOKS / f"{name}.ipynb").read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return notebook["metadata"].get("seesae", {}).get("limits", {})

@@ -1,0 +1,207 @@
+"""The `seesae` command."""
+
+import argparse
+import re
+import shutil
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from seesae.checks import check_count
+from seesae_lab import _style_choice, paths
+from seesae_lab._plan import Plan, planned
+from seesae_lab.commands import publish
+from seesae_lab.commands._grid import folder_name, read_grid
+from seesae_lab.commands.notebooks import Notebook, all_notebooks, find_notebook
+from seesae_lab.commands.publish import make_figures, run_notebook
+from seesae_lab.commands.runner import NotebookError
+from seesae_lab.commands.verify import _verify as verify
+from seesae_lab.parameters import check_known
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
+    try:
+        args.command(args)
+    except (ValueError, OSError, NotebookError) as error:
+        print(f"seesae: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("seesae: interrupted; finished notebooks and runs are kept", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _run(args: argparse.Namespace) -> None:
+    notebook = find_notebook(args.name)
+    overrides = notebook.read_parameters(args.parameter)
+    output_dir = overrides.pop("output_dir", None)
+    if output_dir and args.out:
+        raise ValueError("give --out or the parameter output_dir, not both")
+    out = Path(args.out or output_dir or paths.trial_dir(notebook.name)).expanduser()
+    look = _style_choice.checked(args.style, args.svg)
+    with planned(args.fresh) as plan:
+        run_notebook(notebook, overrides, out, look, plan)
+        print(out / "README.md", flush=True)
+
+
+def _sweep(args: argparse.Namespace) -> None:
+    from seesae_lab.commands._sweep import run_sweep  # it draws, and so is slow to import
+
+    notebook, look = find_notebook(args.name), _style_choice.checked(args.style, args.svg)
+    grid, fixed = read_grid(notebook, args.grid), notebook.read_parameters(args.parameter)
+    out = Path(args.out or paths.build_dir() / "sweeps" / notebook.name).expanduser()
+    with planned(args.fresh) as plan:
+        failures = run_sweep(notebook, grid, fixed, out, look, plan)
+        print(out / "README.md", flush=True)
+    if failures:
+        raise NotebookError("\n".join(f"failed: {line}" for line in failures))
+
+
+def _paper(args: argparse.Namespace) -> None:
+    if not args.out and not paths.CHECKOUT:
+        raise ValueError("give --out, the folder that `seesae figures` wrote")
+    out = Path(args.out or Path(paths.CHECKOUT or "", "figures")).expanduser()
+    if not out.is_dir():
+        raise ValueError(f"there is no folder {out}: `seesae figures --out DIR` makes one")
+    publish._make_paper(out)
+    print(out / "README.md")
+
+
+def _figures(args: argparse.Namespace) -> None:
+    with planned(args.fresh) as plan:
+        _make(args, plan, args.quick)
+
+
+def _reproduce(args: argparse.Namespace) -> None:
+    """What it has trained is kept in a folder of its own until it ends, so that it can resume."""
+    own = paths.build_dir() / "reproduce" / folder_name({"of": sorted(args.names)})
+    if not paths.CHECKOUT and not args.records:
+        raise ValueError("give --records, the folder that is to hold the records")
+    records = Path(args.records or paths._paper_records()).expanduser().absolute()
+    with planned() as plan:
+        _make(args, replace(plan, fresh=str(own), export=str(records)))
+    shutil.rmtree(own, ignore_errors=True)
+
+
+def _make(args: argparse.Namespace, plan: Plan, quick: bool = False) -> None:
+    out = Path(args.out).expanduser()
+    skipped = make_figures(_chosen(args.names, with_tools=quick), out, quick, plan)
+    lines = [f"Not remade: {why}" for why in skipped.values()]
+    if lines and args.names:
+        raise ValueError("\n".join(lines))
+    print(out / "README.md", *lines, sep="\n", flush=True)
+
+
+def _verify(args: argparse.Namespace) -> None:
+    notebooks, committed = _chosen(args.names), Path(args.figures).expanduser()
+    if not committed.is_dir():
+        raise ValueError(f"there is no folder {committed} to compare with")
+    rerun = paths.build_dir() / "verify"
+    if committed.resolve() == rerun:
+        raise ValueError(f"{rerun} is where the rerun goes: copy it elsewhere to verify it")
+    if args.sample is not None:
+        check_count("--sample", args.sample, least=0)
+    with planned(fresh=True, sample=args.sample) as plan:
+        skipped = make_figures(notebooks, rerun, plan=plan)
+        checked = plan.noted("checked")
+    names = [notebook.name for notebook in notebooks if notebook.name not in skipped]
+    faults, account = verify(committed, rerun, names)
+    for how, count in Counter(how for _, how, _ in checked).items():
+        account.append(f"Trained again, and compared with their records {how}: {count} runs.")
+    faults += [f"{run} {fault}" for run, _, fault in checked if fault]
+    print(*account, *faults, sep="\n", flush=True)
+    lines = [f"Not rerun, so not verified: {why}" for why in skipped.values()]
+    if faults:
+        lines.insert(0, f"{len(faults)} differences between {committed} and {rerun}")
+    if faults or (skipped and args.names):
+        raise ValueError("\n".join(lines))
+    if skipped:
+        print(f"{len(names)} of {len(notebooks)} notebooks were rerun, and those agree.")
+        print(*lines, sep="\n")
+    else:
+        print(f"All that was compared in {committed} agrees with the rerun.")
+
+
+def _chosen(names: Sequence[str], with_tools: bool = False) -> list[Notebook]:
+    """The named notebooks, or else all of the paper's."""
+    notebooks = all_notebooks()
+    for name in names:
+        check_known("notebook", name, notebooks)
+    usual = [n for n in notebooks.values() if n._in_paper or with_tools]
+    return [notebooks[name] for name in names] or usual
+
+
+def _list(args: argparse.Namespace) -> None:
+    for notebook in [find_notebook(name) for name in args.names] or all_notebooks().values():
+        print(f"{notebook.name}: {notebook.title}")
+        for p in notebook.parameters.values():
+            line = f"    {p.name}: {p.kind} = {p.default!r}"
+            notes = "; ".join(filter(None, [p.help, p.limits and f"in {p.limits}"]))
+            print(f"{line}  # {notes}" if notes else line)
+        print()
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="seesae", description="Run the paper's notebooks.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    run = commands.add_parser("run", help="run one notebook, with parameters of your own")
+    _add_run_arguments(run, "trials")
+    run.set_defaults(command=_run)
+
+    sweep = commands.add_parser("sweep", help="run one notebook at several values, and compare")
+    sweep.add_argument(
+        "-g",
+        "--grid",
+        nargs=2,
+        action="append",
+        required=True,
+        metavar=("KEY", "VALUES"),
+        help="values, split at commas outside brackets; repeat it for a grid, or for more values",
+    )
+    _add_run_arguments(sweep, "sweeps")
+    sweep.set_defaults(command=_sweep)
+
+    figures = commands.add_parser("figures", help="make the paper, replaying recorded runs")
+    figures.add_argument("names", nargs="*", metavar="NAME", help="default: all the experiments")
+    figures.add_argument("--quick", action="store_true", help="at a small size")
+    figures.add_argument("--out", metavar="DIR", required=True)
+    figures.set_defaults(command=_figures)
+    for command in (run, sweep, figures):
+        command.add_argument("--fresh", action="store_true", help="use no record and no cache")
+
+    reproduce = commands.add_parser("reproduce", help="train every run, and record it")
+    reproduce.add_argument("names", nargs="*", metavar="NAME", help="default: all the experiments")
+    reproduce.add_argument("--out", metavar="DIR", required=True)
+    reproduce.add_argument("--records", metavar="DIR", help="default: records/")
+    reproduce.set_defaults(command=_reproduce)
+
+    paper = commands.add_parser("paper", help="compose the paper again, running no notebook")
+    paper.add_argument("--out", metavar="DIR", help="the saved results; default: figures/")
+    paper.set_defaults(command=_paper)
+
+    verify = commands.add_parser("verify", help="train again, and compare with saved results")
+    verify.add_argument("names", nargs="*", metavar="NAME", help="default: all the experiments")
+    verify.add_argument("--figures", metavar="DIR", required=True, help="the saved results")
+    verify.add_argument("--sample", type=int, metavar="N", help="just N random runs of each sweep")
+    verify.set_defaults(command=_verify)
+
+    listing = commands.add_parser("list", help="list the notebooks with their parameters")
+    listing.add_argument("names", nargs="*", metavar="NAME")
+    listing.set_defaults(command=_list)
+    return parser
+
+
+def _add_run_arguments(parser: argparse.ArgumentParser, usual_folder: str) -> None:
+    parser.add_argument("name", help="a notebook's name, or the path of an .ipynb file")
+    parser.add_argument(
+        "-p", "--parameter", nargs=2, action="append", default=[], metavar=("KEY", "VALUE")
+    )
+    where = f"default: {usual_folder}/NAME in the build folder"
+    parser.add_argument("--out", metavar="DIR", help=where)
+    parser.add_argument("--style", help="a matplotlib style's name, or an .mplstyle file")
+    parser.add_argument("--svg", action="store_true", help="save each figure as SVG too")
+    parser._negative_number_matcher = re.compile(r"-\.?\d")  # so that -1e-3 and -1,0,1 are values

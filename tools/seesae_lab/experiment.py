@@ -1,0 +1,356 @@
+"""What a notebook calls: sweep, save a figure, record a claim."""
+
+import base64
+import math
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from inspect import signature
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, TypeVar
+
+import matplotlib.pyplot as plt
+import pandas as pd
+from IPython.display import Markdown, display
+from matplotlib.figure import Figure
+
+from seesae._messages import in_live_notebook, mention_edits, say, say_once
+from seesae.checks import check_choice
+from seesae.files import atomically, write_table
+from seesae.style import page_size
+from seesae_lab import _quick, _restyle, _source, _style_choice, claims, markdown
+from seesae_lab._delivery import read_record
+from seesae_lab._figures import Saved, render
+from seesae_lab._history import history_of
+from seesae_lab._intervals import FEW_SEEDS as FEW_SEEDS
+from seesae_lab._intervals import Estimate
+from seesae_lab._judging import RULES, Rule, why_undecided
+from seesae_lab._outputs import Outputs
+from seesae_lab._replay import Sweep
+from seesae_lab._running_parameters import SHARED, RunningParameters
+from seesae_lab.fingerprint import _Hidden
+from seesae_lab.sweep import _Case, _grid, use_one_thread
+
+T = TypeVar("T")
+QUICK_SEEDS = 2
+
+
+class Experiment:
+    """One run of a notebook: `lab = Experiment("sae_02_baseline", globals())`.
+
+    It checks every parameter against its declared type, and reads `n_seeds`, `first_seed`,
+    `quick` and `output_dir` for itself, as they stand at each call. A figure or a claim that was
+    made with other values of the parameters than the present ones is marked as stale.
+    """
+
+    def __init__(self, name: str, namespace: Mapping[str, Any]) -> None:
+        self.name = name
+        self._parameters = RunningParameters(name, namespace)
+        self._parameters.check()
+        self._outputs = Outputs(name, self._parameters)
+        self._outputs.folder()
+        self._history = history_of(namespace, self._parameters.values)
+        self._last_sweep: dict[str, Any] = {}
+        self.figures: dict[str, Figure] = {}
+        self._saved: dict[str, Saved] = {}
+        self._claims: dict[str, dict[str, Any]] = {}
+        self._rules: dict[str, dict[str, Any]] = {}
+        self._assigned: dict[str, Any] = {}
+        if in_live_notebook():
+            warnings.showwarning = _show_warning
+        mention_edits()
+        use_one_thread()
+        _restyle.use_style(_style_choice.current().style)
+        if self.quick and len(self.seeds) != namespace["n_seeds"]:
+            self._show_changes({"n_seeds": (namespace["n_seeds"], len(self.seeds))})
+
+    def __getstate__(self) -> dict[str, Any]:
+        results = ("figures", "_saved", "_claims", "_rules", "_last_sweep")
+        return vars(self) | {"_history": None} | {name: {} for name in results}
+
+    def _fingerprinted(self, attribute: str = "") -> object:
+        """What a function that is swept gets from `lab.attribute`."""
+        if attribute in ("size", "sizes"):
+            return self.quick and sorted(self._parameters.explicit() - set(SHARED))
+        if attribute in ("name", "quick", "seeds"):
+            return getattr(self, attribute)
+        return _Hidden(f"lab.{attribute}".rstrip("."))
+
+    @property
+    def quick(self) -> bool:
+        return self._assigned.get("quick", self._parameters.namespace["quick"])
+
+    @quick.setter
+    def quick(self, value: bool) -> None:
+        self._assigned["quick"] = value
+
+    @property
+    def seeds(self) -> range:
+        given = self._parameters.namespace
+        first, count = given.get("first_seed", 0), given["n_seeds"]
+        if self.quick and "n_seeds" not in self._parameters.explicit():
+            count = min(count, QUICK_SEEDS)
+        return self._assigned.get("seeds", range(first, first + count))
+
+    @seeds.setter
+    def seeds(self, value: range) -> None:
+        self._assigned["seeds"] = value
+
+    @property
+    def folder(self) -> Path:
+        return self._outputs.folder()
+
+    @folder.setter
+    def folder(self, value: Path) -> None:
+        self._outputs.assigned = value
+
+    def sizes(self, **sizes: tuple[Any, Any]) -> SimpleNamespace:
+        """`size = lab.sizes(n_train=(n_train, 500))` has each first value, or if quick the second.
+
+        A size that has the name of a parameter which the user set keeps that value.
+        """
+        explicit = self._parameters.explicit()
+        changes = {k: pair for k, pair in sizes.items() if self.quick and k not in explicit}
+        self._show_changes(changes)
+        return SimpleNamespace(**{k: pair[1 if k in changes else 0] for k, pair in sizes.items()})
+
+    def size(self, full: T, *, quick: T) -> T:
+        """In a quick run, `quick`, but for each part of `full` that names a parameter you set."""
+        if not self.quick:
+            return full
+        explicit, caller = self._parameters.explicit() - set(SHARED), sys._getframe(1)
+        call, changes = _source.call_in_progress(caller), _quick.Changes()
+        if call is None or not call.args:  # as in a worker, which lacks the cell's source
+            return full if explicit & set(caller.f_code.co_names) else quick
+        size = _quick.by_source(call.args[0], full, quick, explicit, changes)
+        self._show_changes(changes)
+        return size
+
+    def _show_changes(self, changes: _quick.Changes) -> None:
+        if sentence := _quick.describe(changes):
+            self.show(sentence)
+
+    def sweep(self, function: Callable[..., Any], /, **conditions: Iterable[Any]) -> pd.DataFrame:
+        """A tidy table of `function(**condition, seed=seed)`, for each combination and seed.
+
+        A run that is on record is replayed, and the others are trained and recorded. A function
+        that takes `seeds` gets them all in one call, and one that takes neither gets none.
+        The table's `attrs["parameters"]` are the notebook's parameters at the time.
+        """
+        self._parameters.check(again=True)
+        values, taken = self._parameters.values(), signature(function).parameters
+        if "seeds" in taken:
+            conditions["seeds"] = [self.seeds]
+        elif "seed" in taken or any(p.kind is p.VAR_KEYWORD for p in taken.values()):
+            conditions.setdefault("seed", self.seeds)
+        parallel = values.get("device", "cpu") == "cpu"  # each worker would take room on a GPU
+        sweep = Sweep(self.name, function, self._parameters.files())
+        swept = sweep.run(_grid(conditions), parallel)
+        self._outputs.environments += swept.environments
+        self.show(swept.account)
+        table = swept.table.drop(columns="seeds") if "seeds" in taken else swept.table
+        table.attrs["parameters"] = self._last_sweep = values
+        return table
+
+    @staticmethod
+    def cases(named: Mapping[Any, Any]) -> list[_Case]:
+        """A condition for `sweep`: the function gets each value, and the table gets its name.
+
+        One more case then trains only its own runs, since the function reads none of the others.
+        """
+        return [_Case(name, value) for name, value in named.items()]
+
+    def use_style(self, style: str | Path | None = None, *, svg: bool = False) -> None:
+        """From now on, draw in this matplotlib style: a name, or an .mplstyle file. None is ours.
+
+        With `svg`, each figure is saved as NAME.svg too. The paper's own runs pass over both.
+        """
+        _style_choice.choose(_style_choice.checked(style, svg))
+        _restyle.use_style(_style_choice.current().style)
+
+    def figure(self, name: str, figure: Figure, table: pd.DataFrame, caption: str) -> None:
+        """Save and show a figure: NAME.png, NAME.pdf, and the table behind it as NAME.csv.
+
+        It is kept as `figures[name]`, to be changed and then saved with `save_again`.
+        """
+        made_with, stale = self._made_with(table)
+        self._save(name, figure, table, " ".join(filter(None, [stale, caption])), made_with, stale)
+        used = set(made_with)
+        if self._history:
+            used &= {name for name, _ in self._history.behind_this_cell()} - self._history.looped
+        self.figures[name] = figure
+        self._saved[name] = Saved(table.copy(), caption, {k: made_with[k] for k in sorted(used)})
+        if not math.isclose(width := figure.get_figwidth(), page := page_size(1)[0], abs_tol=0.01):
+            say_once(
+                f"The figure {name} is {width:.3g} inches wide, and a page is {page:.3g}: "
+                "use style.panels, or figsize=style.page_size(height)."
+            )
+
+    def save_again(self, name: str) -> None:
+        """Save and show `figures[name]` as it is now, with the table and caption that it had."""
+        check_choice("figure", name, self._saved)
+        saved, now = self._saved[name], self._parameters.values()
+        old = {k: value for k, value in saved.made_with.items() if now.get(k) != value}
+        stale = _stale(old, now)
+        caption = " ".join(filter(None, [stale, saved.caption]))
+        self._save(name, self.figures[name], saved.table, caption, now | old, stale)
+
+    def _save(
+        self,
+        name: str,
+        figure: Figure,
+        table: pd.DataFrame,
+        caption: str,
+        made_with: Mapping[str, Any],
+        stale: str,
+    ) -> None:
+        look = _style_choice.current()
+        with self._outputs.recording():
+            has_svg = f"{name}.svg" in read_record(self.folder)  # which must not fall behind
+            has_svg = has_svg and (self.folder / f"{name}.svg").exists()
+            files = render(figure, look.style, look.svg or has_svg)
+            for ending, content in files.items():
+                with atomically(self.folder / f"{name}.{ending}") as partial:
+                    partial.write_bytes(content)
+            write_table(self.folder / f"{name}.csv", table)
+            self._outputs.note(name, made_with if stale else None)
+        plt.close(figure)
+        data = {"image/png": base64.b64encode(files["png"]).decode(), "text/plain": caption}
+        display(data, metadata={"seesae": {"file": f"{name}.png", "caption": caption}}, raw=True)
+        if caption:
+            display(Markdown(f"*{markdown.escape(caption)}*"), metadata={"seesae_caption": True})
+
+    def show(self, content: pd.DataFrame | str) -> None:
+        """Show a table or a sentence, so that it reads well in Jupyter and in the saved copy."""
+        as_markdown = markdown.escape if isinstance(content, str) else markdown.table
+        display(Markdown(as_markdown(content)))
+
+    def say(self, sentence: str) -> None:
+        """Show a sentence, which `seesae run` also prints on the terminal."""
+        self.show(sentence)
+        if not in_live_notebook():
+            say(sentence)
+
+    def claim(
+        self,
+        id: str,
+        statement: str,
+        values: Any,
+        *,
+        measure: str,
+        above: float | None = None,
+        below: float | None = None,
+        statistic: claims.Statistic = "mean",
+        source_value: str = "",
+        setting: str = "defaults",
+        protocol: str = "source",
+        note: str = "",
+        also: Mapping[str, Any] | None = None,
+        control: Mapping[str, Any] | str = "",
+        origin: str = "",
+        quote: str = "",
+    ) -> None:
+        """Decide a claim, show the verdict, and record its row in claims.csv.
+
+        `values` has a row for each seed; subtract two conditions first to pair them. The rule is
+        that their `statistic`, which `measure` describes, lies `above` and `below` the given ends.
+        With neither end the source asked a question, and the verdict is "measured". `quote` has
+        the source's words that the rule rests on, and `origin` says whose statement it is.
+
+        `control` and `also` hold more such values, by name. A control shows that the rule could
+        have failed, and may be a sentence instead. `also` has other settings or measures, for the
+        note. The parameters that are not at their defaults are listed after `setting`.
+        """
+        made_with, stale = self._made_with(values)
+        check_choice("protocol", protocol, ("source", "ours"))
+        if origin:
+            check_choice("origin", origin, claims.ORIGINS)
+        rule = Rule(statistic, above, below, self._was_quick(made_with))
+        estimate = Estimate(values, statistic)
+        low, high, verdict = rule.apply(estimate)
+        record: dict[str, Any] = {"id": id} | rule.record(estimate)
+        notes = [stale, note]
+        if estimate.n < (n_run := self._n_run(values)) and not stale:
+            notes.append(f"{n_run - estimate.n} of {n_run} seeds do not count.")
+        if verdict == "inconclusive":
+            notes.append(why_undecided(record["seeds_needed"]))
+        notes += rule.others(also or {}, estimate)
+        self._rules[id] = record
+        self._claims[id] = {
+            "id": id,
+            "statement": statement,
+            "source_value": source_value,
+            "measured": estimate.value,
+            "low": low,
+            "high": high,
+            "n_seeds": estimate.n,
+            "setting": self._setting("stale" if stale else setting, made_with),
+            "protocol": protocol,
+            "rule": claims.describe_rule(measure, above, below) + (quote and f" (“{quote}”)"),
+            "verdict": verdict,
+            "note": " ".join(filter(None, notes)),
+            "notebook": self.name,
+            "control": rule.controls(control, estimate),
+            "origin": origin,
+        }
+        with self._outputs.recording():
+            write_table(self.folder / "claims.csv", pd.DataFrame(self._claims.values()))
+            write_table(self.folder / RULES, pd.DataFrame(self._rules.values()))
+            self._outputs.note(id, made_with if stale else None)
+        display(Markdown(markdown.claim(self._claims[id])))
+
+    def judge(
+        self,
+        values: Any,
+        *,
+        above: float | None = None,
+        below: float | None = None,
+        statistic: claims.Statistic = "mean",
+    ) -> str:
+        """What another rule would say, as words for a note: "0.3 [0.2, 0.4], reproduced"."""
+        rule, estimate = Rule(statistic, above, below, self.quick), Estimate(values, statistic)
+        low, high, verdict = rule.apply(estimate)
+        text = claims.describe_interval(estimate.value, low, high)
+        return text if rule.is_question else f"{text}, {verdict}"
+
+    def _n_run(self, values: Any) -> int:
+        """A claim may be given just the first few seeds, if it needs no more."""
+        if isinstance(values, pd.Series | pd.DataFrame) and values.index.name == "seed":
+            first = list(self.seeds[: len(values)])
+            return len(first) if list(values.index) == first else len(self.seeds)
+        return len(self.seeds)
+
+    def _was_quick(self, made_with: Mapping[str, Any]) -> bool:
+        return bool(self._assigned.get("quick", made_with.get("quick")))
+
+    def _made_with(self, result: Any) -> tuple[dict[str, Any], str]:
+        """The parameters behind a result, and a sentence if they are not the present ones."""
+        now = self._parameters.values()
+        if self._history:
+            behind = self._history.behind_this_cell()
+            old = {name: value for name, value in behind if value != now.get(name)}
+            if old.keys() <= self._history.looped:  # the notebook's own doing
+                return now | old, ""
+        else:  # a script has no cells to follow
+            then = getattr(result, "attrs", {}).get("parameters", self._last_sweep)
+            old = {k: value for k, value in then.items() if now.get(k) != value}
+        return now | old, _stale(old, now)
+
+    def _setting(self, words: str, made_with: Mapping[str, Any]) -> str:
+        """A stale claim drops the notebook's words, since they may quote the new values."""
+        differing = self._parameters.differing(made_with)
+        listed = ", ".join(f"{k} = {value!r}" for k, value in differing.items() if k != "quick")
+        parts = [listed] if words == "defaults" and listed else [words, listed]
+        if self._was_quick(made_with):
+            parts.append("quick size")
+        return "; ".join(filter(None, parts))
+
+
+def _stale(old: Mapping[str, Any], now: Mapping[str, Any]) -> str:
+    changes = ", ".join(f"{k} = {value!r} (now {now.get(k)!r})" for k, value in old.items())
+    return f"Stale: some or all of this was made with {changes}. Run all cells." if old else ""
+
+
+def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+    say_once(f"{category.__name__}: {message}")

@@ -1,0 +1,111 @@
+"""The paper: its page, PDF, appendix and claims.csv, from its source and the notebooks' folders."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import pandas as pd
+
+from seesae.files import write_table, write_text
+from seesae_lab import paths
+from seesae_lab._judging import FLIPPED
+from seesae_lab.paper import appendix, document, forest, page, pdf
+from seesae_lab.paper.appendix import HOW_TO_READ, PART_TITLES
+from seesae_lab.paper.claims import read_claims
+from seesae_lab.paper.document import Block, Figure, Forest, Notice, Prose
+from seesae_lab.paper.results import CONCLUSION, Results
+from seesae_lab.paper.source import fill_in
+
+__all__ = [
+    "CONCLUSION",
+    "FLIPPED",
+    "HOW_TO_READ",
+    "OPENING",
+    "PART_TITLES",
+    "compose_paper",
+    "read_claims",
+]
+
+OPENING = """\
+# Appendix: every claim and figure
+
+This page is generated from the notebooks. [claims.csv](claims.csv) has every verdict, and beside
+each figure lie its PDF and its table."""
+_MOST_NAMED = 4  # notebooks, in the notice of a partial run
+
+
+def compose_paper(folders: Mapping[str, Path]) -> tuple[str, pd.DataFrame]:
+    """The page and the table of claims, given where each notebook's results are.
+
+    A passage that the results do not bear out is left out, and the page says so.
+    """
+    paper = _Paper(folders)
+    return paper.page(), paper.claims()
+
+
+def _source() -> Path:
+    """It lies beside the notebooks that it is about, in a checkout and in an installed package."""
+    return paths.NOTEBOOKS.parent / "paper" / "paper.md"
+
+
+class _Paper:
+    """With no source, the page is the appendix, and the PDF its summary."""
+
+    def __init__(self, folders: Mapping[str, Path]) -> None:
+        self.results, self.has_source = Results(folders), _source().is_file()
+        self.blocks: list[Block] = [*map(Prose, [OPENING, *appendix.summary(self.results)])]
+        self.faults: list[str] = []
+        if self.has_source:
+            self.blocks, self.faults = fill_in(_source(), self.results)
+        self.blocks[1:1] = [*self._draft(), *self._partial()]  # under the title
+        plots = [block for block in self.blocks if isinstance(block, Forest)]
+        self.forest = forest.rows(self.results, plots[0].labels) if plots else []
+
+    @property
+    def digest(self) -> str:
+        return pdf.digest(self.blocks, self.forest)
+
+    def claims(self) -> pd.DataFrame:
+        return read_claims([folder.path for folder in self.results.folders.values()])
+
+    def page(self) -> str:
+        if not self.has_source:
+            return self.appendix()
+        files = (document.PDF, document.APPENDIX, document.CLAIMS)
+        links = Prose(" · ".join(f"[{file}]({file})" for file in files))
+        return page.write([*self.blocks[:1], links, *self.blocks[1:]])
+
+    def appendix(self) -> str:
+        shown = {block.image: block.name for block in self.blocks if isinstance(block, Figure)}
+        texts = [*appendix.summary(self.results), *appendix.listing(self.results, shown)]
+        return page.write([Prose(OPENING), *self._partial(), *map(Prose, texts)])
+
+    def write(self, folder: Path) -> None:
+        write_text(folder / document.PAGE, self.page())
+        write_text(folder / document.APPENDIX, self.appendix())
+        write_table(folder / document.CLAIMS, self.claims())
+        (folder / document.PDF).write_bytes(pdf.write(self.blocks, self.forest))
+        if self.forest:
+            write_table(folder / document.FOREST_TABLE, forest.table(self.forest))
+            (folder / document.FOREST).write_bytes(pdf.draw_forest(self.forest))
+
+    def _draft(self) -> list[Notice]:
+        text = (
+            "**This is a draft.** Its source has faults, or does not agree with the results. "
+            "The passages at fault are left out, and `seesae paper` names their lines."
+        )
+        return [Notice(text)] if self.faults else []
+
+    def _partial(self) -> list[Notice]:
+        shortfalls = self.results.shortfalls()
+        if not shortfalls:
+            return []
+        reasons = []
+        for why in sorted(set(shortfalls.values())):
+            names = [f"`{name}`" for name in shortfalls if shortfalls[name] == why]
+            which = ", ".join(names) if len(names) <= _MOST_NAMED else f"{len(names)} notebooks"
+            reasons.append(f"{why.capitalize()}: {which}.")
+        text = (
+            f"**This is a partial run, and not the paper.** {' '.join(reasons)} Findings that rest "
+            f"on these are left out. The [appendix]({document.APPENDIX}) has all that was run."
+        )
+        return [Notice(text)]
