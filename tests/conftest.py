@@ -10,6 +10,7 @@ import matplotlib
 import matplotlib.pyplot as plt
 import nbformat
 import pytest
+from joblib.externals.loky import reusable_executor
 
 from seesae import _messages
 from seesae_lab import paths
@@ -60,6 +61,8 @@ def isolated(tmp_path, monkeypatch, warm_address):
     _messages._said.clear()
     yield
     plt.close("all")
+    if reusable_executor._executor:  # its workers have this test's environment
+        reusable_executor._executor.shutdown(kill_workers=True)
 
 
 @pytest.fixture

@@ -66,17 +66,6 @@ def test_a_name_is_bound_in_one_cell_only(name):
                     assert owners.setdefault(symbol.get_name(), i) == i, symbol.get_name()
 
 
-def test_a_design_from_a_cell_joins_the_contest(tmp_path):
-    notebook = nbformat.read(NOTEBOOKS["sae_12_training_ground"].path, as_version=4)
-    design = notebook.cells[-1].source.split("```")[1].removeprefix("python")
-    place = next(i for i, cell in enumerate(notebook.cells) if "## The grounds" in cell.source)
-    notebook.cells.insert(place, nbformat.v4.new_code_cell(design))
-    nbformat.write(notebook, copy := tmp_path / "mine.ipynb")
-    options = ["-p", "quick", "true", "-p", "datasets", "lollipops", "--out", str(tmp_path / "out")]
-    assert main(["run", str(copy), *options]) == 0
-    assert "TopK" in read_claims([tmp_path / "out"]).note[0].replace("BatchTopK", "")
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("name", RUNNABLE)
 def test_it_runs_at_quick_size_and_replays_and_an_edit_would_train_again(

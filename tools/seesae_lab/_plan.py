@@ -28,6 +28,8 @@ class Plan:
     """A folder in which each sweep is to leave all of its runs, as the paper's record."""
     sample: int | None = None
     """Replay the paper's records alone, and train this many runs of each sweep to check them."""
+    paper: str = ""
+    """The folder of the paper's records, if it is not the usual one."""
 
     def for_kernel(self) -> dict[str, str]:
         return {_VARIABLE: json.dumps(astuple(self)), _FRESH: self.fresh}
@@ -53,10 +55,11 @@ def current() -> Plan:
 @contextmanager
 def planned(fresh: bool = False, sample: int | None = None) -> Iterator[Plan]:
     """A command's plan. Its last words, if all went well, say what was replayed and trained."""
-    paths.build_dir().mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="command-", dir=paths.build_dir()) as folder:
+    if fresh:  # its caches may be large
+        paths.build_dir().mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=paths.build_dir() if fresh else None) as folder:
         (log := Path(folder, "log")).touch()
-        plan = Plan(str(log), folder if fresh else "", "", sample)
+        plan = Plan(str(log), folder if fresh else "", "", sample, str(paths._paper_records()))
         yield plan
         for remark in dict.fromkeys(filter(None, plan.noted("remark"))):
             say(remark)

@@ -50,6 +50,10 @@ class Sweep:
         precision = _Named("torch's default dtype", default_precision())
         self.key = _fingerprint(function, data, users_patches(), precision)
         self.folder = f"{self.name}-{self.key.digest[:20]}"
+        self.stores = [
+            Path(self.plan.paper or paths._paper_records()),
+            paths.build_dir() / "records",
+        ]
         self.other_model = ""  # one whose recorded runs are of another commit
         self.fault = ""  # why some run is not recorded
 
@@ -100,7 +104,7 @@ class Sweep:
         return _file_hash(path) or found
 
     def _recorded(self) -> dict[str, Run]:
-        stores = [paths._paper_records(), paths.build_dir() / "records"]
+        stores = self.stores
         if self.plan.sample is not None:
             stores = stores[:1]
         elif self.plan.fresh:
@@ -140,7 +144,7 @@ class Sweep:
             return f"its record is of another commit of {self.other_model}"
         if is_known:
             return "its record lacks these conditions or seeds"
-        for store in (paths._paper_records(), paths.build_dir() / "records"):
+        for store in self.stores:
             differences = []
             for file in store.glob(f"{self.notebook}/{self.name}-*/{_records.PARTS}"):
                 with suppress(OSError, ValueError):

@@ -38,15 +38,15 @@ def seesae(shelf, tmp_path, monkeypatch, capfd):
 
 
 def test_run_and_sweep_replay_unless_fresh(seesae, tmp_path):
-    assert seesae("run sae_01_a --out a") == (0, 6)
+    assert seesae("run sae_01_a --out run") == (0, 6)
     assert seesae("sweep sae_01_a -g n_seeds 2,3 --out b") == (12, 3)
     assert "replayed 6 runs, trained 3" in (tmp_path / "b/n_seeds=3/README.md").read_text()
-    assert seesae("run sae_01_a --fresh --out a") == (0, 6)
+    assert seesae("run sae_01_a --fresh --out run") == (0, 6)
     assert not paths._paper_records().exists()
 
 
 def test_reproduce_writes_the_records_that_figures_replays(seesae, shelf, tmp_path):
-    seesae("run sae_01_a --out a")
+    seesae("run sae_01_a --out run")
     assert seesae("reproduce --out figures") == (0, 6)
     made = folder_fingerprint(tmp_path / "figures/sae_01_a")
     shutil.rmtree(tmp_path / "build")
@@ -72,6 +72,7 @@ def test_reproduce_resumes_its_own_run_and_no_other(seesae, shelf):
 def test_the_short_verify_trains_a_sample_and_finds_a_false_record(seesae, shelf):
     seesae("reproduce --out figures")
     shelf("sae_02_b", SWEEP.replace("* size", "* 7"))
+    seesae("figures sae_02_b --out figures")
     assert seesae("verify --figures figures --sample 2") == (6, 2)
     assert "Not rerun, so not verified: sae_02_b: trial cannot be replayed" in seesae.said.out
 

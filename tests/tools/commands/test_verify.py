@@ -5,7 +5,8 @@ import shutil
 
 import pytest
 
-from seesae_lab._delivery import RECORD, file_hash, read_record
+from seesae.files import _file_hash
+from seesae_lab._delivery import RECORD, read_record
 from seesae_lab.commands.cli import main
 from seesae_lab.commands.publish import _make_paper
 from seesae_lab.commands.verify import _verify
@@ -53,7 +54,7 @@ def rewrite_records(out):
     for folder in (out, out / "sae_01_a"):
         record = read_record(folder)
         for name in record:
-            record[name]["sha256"] = file_hash(folder / name)
+            record[name]["sha256"] = _file_hash(folder / name)
         (folder / RECORD).write_text(json.dumps(record))
 
 
