@@ -1,8 +1,8 @@
-"""The transformer and the vision networks on one core, against an older checkout.
+"""Each trainer on one core, against an older checkout.
 
-Each is trained by `train_network` for a fixed number of steps, with its notebook's settings and
-evaluations, in a new process with an empty cache. `make bench BASE=DIR` names the other checkout,
-such as one from `git worktree add DIR fe13180`.
+Each takes a fixed number of steps, with its notebook's settings and evaluations, in a new process
+with an empty cache. `make bench BASE=DIR` names the other checkout, such as one from
+`git worktree add DIR 997303c`. This file runs there too, so it takes import paths that both have.
 """
 
 import json
@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,15 +21,18 @@ import pandas as pd
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.timing import peak_rate, share_of_peak
+from benchmarks.timing import peak_rate, seconds, share_of_peak
+from seesae.bias.bits import EASY, HARD, bit_task
 from seesae.bias.convnet import PLAIN, RESNET, TRAINING, convnet
+from seesae.bias.mlp import mlp
 from seesae.bias.run import train_network
 from seesae.bias.shapes import shape_task
 from seesae.bias.strings import string_task, word
 from seesae.bias.training import Training
 from seesae.bias.transformer import Transformer
-from seesae_lab.markdown import table
-from seesae_lab.sweep import use_one_thread
+from seesae.lab.markdown import table
+from seesae.lab.sweep import use_one_thread
+from seesae.sae import SAE, Settings, train
 
 HERE, REPEATS = Path(__file__).parents[1], 3
 
@@ -39,6 +43,11 @@ def measure() -> dict[str, tuple[float, float]]:
     words, shapes = string_task({str(n): word(n) for n in (1, 2, 4, 6)}, 0, 0), shape_task(0)
     fixed = replace(TRAINING, stop_loss=0, max_epochs=3)
     cases = {
+        "MLP": (
+            mlp,
+            bit_task({"easy": EASY, "hard": HARD}, 0),
+            Training(stop_loss=0, max_epochs=60),
+        ),
         "transformer": (Transformer, words, Training("adam", 2e-3, 32, 0, max_epochs=2)),
         "plain CNN": (partial(convnet, **PLAIN), shapes, fixed),
         "ResNet": (partial(convnet, **RESNET), shapes, fixed),
@@ -55,12 +64,28 @@ def measure() -> dict[str, tuple[float, float]]:
             build(task)(task.train.x[:2])
         rows = 3 * how.max_epochs * len(task.train.x) + run.history.step.nunique() * len(task.fit.x)
         results[name] = statistics.median(times), rows * counter.get_total_flops() / 2
-    return results
+    return results | {
+        "top-1 SAE": time_sae(1000, 100, Settings(10), 21),
+        "top-k SAE": time_sae(12_800, 768, Settings(4096, 32, n_samples=1, batch_size=256), 3),
+    }
+
+
+def time_sae(n_rows: int, n_inputs: int, settings: Settings, repeats: int) -> tuple[float, float]:
+    """Only the encoder's product counts among its operations."""
+    x = torch.rand(n_rows, n_inputs, generator=torch.Generator().manual_seed(0))
+    with warnings.catch_warnings(action="ignore"):  # random rows have nothing to learn
+        taken = seconds(lambda: train(SAE(n_inputs, settings), x), repeats)
+    return taken, 2 * max(n_rows, settings.n_samples) * n_inputs * settings.n_features
 
 
 def in_checkout(checkout: Path) -> dict[str, tuple[float, float]]:
     with tempfile.TemporaryDirectory() as empty:
-        env = os.environ | {"PYTHONPATH": str(checkout.resolve() / "lib"), "SEESAE_BUILD": empty}
+        env = os.environ | {
+            "PYTHONPATH": os.pathsep.join(
+                str(checkout.resolve() / part) for part in ("lib", "tools")
+            ),
+            "SEESAE_BUILD": empty,
+        }
         command = [sys.executable, "-m", "benchmarks.networks"]
         return json.loads(subprocess.check_output(command, cwd=HERE, env=env))
 
@@ -68,14 +93,14 @@ def in_checkout(checkout: Path) -> dict[str, tuple[float, float]]:
 def main(base: Path | None) -> None:
     use_one_thread()
     older, rows = in_checkout(base) if base else {}, []
-    for name, (seconds, operations) in in_checkout(HERE).items():
+    for name, (taken, operations) in in_checkout(HERE).items():
         row = {
-            "network": name,
-            "seconds": seconds,
-            "share of peak": share_of_peak(operations, seconds),
+            "model": name,
+            "seconds": taken,
+            "share of peak": share_of_peak(operations, taken),
         }
         if base:
-            row |= {"seconds in BASE": older[name][0], "speed-up": older[name][0] / seconds}
+            row |= {"seconds in BASE": older[name][0], "speed-up": older[name][0] / taken}
         rows.append(row)
     print(f"Peak: {peak_rate() / 1e9:.0f} GFLOP/s\n\n{table(pd.DataFrame(rows))}")
 

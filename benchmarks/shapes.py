@@ -12,7 +12,7 @@ import pandas as pd
 from tqdm import tqdm
 
 from benchmarks import families, suite
-from seesae_lab.sweep import use_one_thread
+from seesae.lab.sweep import use_one_thread  # a path that an older checkout has too
 
 N_DRAWS = 3
 SHOWN = ("default", "trained", "k-means", "mixture", "spectral", "Genie")
@@ -23,7 +23,9 @@ def main(base: Path | None = None) -> None:
     given = {name: make for name, make in suite.with_genie().items() if name in SHOWN}
     scores = measure(given, suite.NOT_GIVEN)
     if base:
-        env = os.environ | {"PYTHONPATH": str(base / "lib")}
+        env = os.environ | {
+            "PYTHONPATH": os.pathsep.join(str(base / part) for part in ("lib", "tools"))
+        }
         command = [sys.executable, "-m", "benchmarks.shapes"]
         older = subprocess.run(command, env=env, check=True, stdout=subprocess.PIPE).stdout
         scores = scores.join(pd.read_csv(io.BytesIO(older), index_col=0).add_prefix("older "))

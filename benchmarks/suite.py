@@ -13,8 +13,8 @@ from sklearn.mixture import GaussianMixture
 from tqdm import tqdm
 
 from seesae import SAEClustering
+from seesae.lab.sweep import use_one_thread
 from seesae_lab import markdown
-from seesae_lab.sweep import use_one_thread
 
 MAX_ROWS = 10_000  # Ward and spectral clustering are quadratic or worse
 

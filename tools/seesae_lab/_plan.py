@@ -68,4 +68,8 @@ def planned(fresh: bool = False, sample: int | None = None) -> Iterator[Plan]:
 
 
 def tally(n_replayed: int, n_trained: int) -> str:
-    return f"replayed {n_replayed} run{'' if n_replayed == 1 else 's'}, trained {n_trained}"
+    return f"replayed {runs(n_replayed)}, trained {n_trained}"
+
+
+def runs(count: int) -> str:
+    return "1 run" if count == 1 else f"{count} runs"

@@ -67,7 +67,7 @@ class Sweep:
         why = self._why(len(missing), bool(recorded)) if missing else ""
         if missing and self.plan.sample is not None:
             raise NotRecorded(f"{self.name} cannot be replayed, because {why}")
-        notice = f"Training {len(missing)} runs of {self.name}, because {why}."
+        notice = f"Training {_plan.runs(len(missing))} of {self.name}, because {why}."
         if missing and not (recorded or self.plan.fresh):  # else a bad condition's error is first
             say_once(notice)
 

@@ -23,7 +23,7 @@ from typing import Any
 
 from seesae.files import _file_hash
 from seesae_lab import _source
-from seesae_lab._packages import OURS, home_of, is_followed, package_of, users_members
+from seesae_lab._packages import OURS, home_of, is_followed, is_users, package_of, users_members
 from seesae_lab._portable import contents_of, if_replaced, is_compiled, is_written, public_name
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, type(...))
@@ -124,7 +124,9 @@ class _Reader:
             return type(thing), thing.__func__
         if isinstance(thing, partial):
             return "partial", thing.func, thing.args, thing.keywords
-        if "__wrapped__" in getattr(thing, "__dict__", ()):
+        if "__wrapped__" in getattr(thing, "__dict__", ()) and not is_followed(
+            type(thing).__module__
+        ):
             return self._wrapper(thing)
         return contents_of(thing) or self._pickled(thing)
 
@@ -133,9 +135,12 @@ class _Reader:
         if not self._follows(name := module.__name__):
             return "module", name
         held = {key: value for key, value in vars(module).items() if not key.startswith("__")}
-        return tuple((key, self._global(name, key, held[key])) for key in sorted(held))
+        self.homes |= {(name, key) for key in held}
+        return tuple((key, _Named(_label(name, key), held[key])) for key in sorted(held))
 
     def _class(self, kind: type) -> tuple[Any, ...]:
+        if issubclass(kind, Exception) and not is_users(kind.__module__):
+            return (kind.__name__,)  # a compiled one's module differs between builds
         if not self._follows(kind.__module__):
             return public_name(kind), *users_members(kind)
         self._note_home(kind.__module__, kind.__qualname__)
@@ -154,9 +159,10 @@ class _Reader:
             with suppress(ValueError):  # it is not assigned yet
                 held[name] = cell.cell_contents
         if not self._follows(home):  # a decorator's or a factory's function may hold the user's
-            if hasattr(function, "__wrapped__") and not self._follows(function.__module__ or home):
+            is_its_own = not self._follows(function.__module__ or home)
+            if is_its_own and "<" not in function.__qualname__:
                 return (public_name(function),)
-            return home, code.co_qualname if held else public_name(function), held
+            return package_of(home), code.co_name, held
         described = _source.describe(code, code.co_filename, home)
         is_importable = "<" not in code.co_qualname
         self._note_home(home, code.co_qualname)
@@ -221,10 +227,6 @@ class _Reader:
             self.names.add(str(getattr(value, "__name__", "")))
         return _Named(label, value)
 
-    def _global(self, module: str, name: str, value: Any) -> _Named:
-        self._note_home(module, name)
-        return _Named(_label(module, name), value)
-
     def _note_home(self, module: str, name: str) -> None:
         if module != "__main__" and "<" not in name:
             self.homes.add((module, name.partition(".")[0]))
@@ -238,8 +240,7 @@ class _Reader:
             self.names.add("lru_cache")
         options = getattr(wrapper, "targetoptions", {})  # numba's, to which it adds its defaults
         chosen = {key: options[key] for key in ("fastmath", "error_model") if key in options}
-        own = vars(wrapper) if self._follows(type(wrapper).__module__) else chosen
-        return "wrapper", wrapper.__wrapped__, own
+        return "wrapper", wrapper.__wrapped__, chosen
 
     def _pickled(self, thing: Any) -> tuple[Any, ...]:
         """What pickle would save."""

@@ -47,6 +47,13 @@ class Design(torch.nn.Identity):
     def scale(self):
         return self.gain * 3
 
+class Wrapper:
+    def __init__(self, function, offset):
+        functools.update_wrapper(self, function)
+        self.offset = offset
+
+WRAPPED = Wrapper(np.sum, offset=7)
+
 def scaled(by):
     return lambda x: x * by
 
@@ -63,7 +70,7 @@ def unused():
 def run(seed: int):
     from seesae.points import embedding
 
-    values = TABLE, ARRAY, TENSOR, CHOSEN, Options(), Design, DOUBLE, BOUND
+    values = TABLE, ARRAY, TENSOR, CHOSEN, Options(), Design, DOUBLE, BOUND, WRAPPED
     return helper(seed), mean, values, embedding.MAX_EXPONENT, f"{seed:>3} of {RATE!r}"
 '''
 NAMES = (f"notebook_{i}" for i in count())
@@ -105,6 +112,7 @@ def load(tmp_path, monkeypatch):
         ("@torch.no_grad()", "@torch.enable_grad()"),
         ("from numpy import", "from numpy.ma import"),
         (">3", ">4"),
+        ("offset=7", "offset=8"),
     ],
 )
 def test_an_edit_to_what_a_function_reaches_changes_it(load, old, new):
