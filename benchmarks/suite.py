@@ -13,8 +13,8 @@ from sklearn.mixture import GaussianMixture
 from tqdm import tqdm
 
 from seesae import SAEClustering
+from seesae.lab import markdown  # paths that an older checkout has too
 from seesae.lab.sweep import use_one_thread
-from seesae_lab import markdown
 
 MAX_ROWS = 10_000  # Ward and spectral clustering are quadratic or worse
 
