@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from seesae.bias import bits
 from seesae.bias.bits import EASY, HARD, Feature, bit_task, parity
 from seesae.bias.shapes import INKS, shape_task
 from seesae.bias.strings import START, repeat, string_task, word
@@ -110,3 +111,17 @@ def test_images_show_their_colour_and_ink_does_not_tell_the_shape():
     area = train.x.sum((1, 2, 3)) / inks.sum(1)
     means = torch.stack([area[train["shape"] == shape].mean() for shape in range(4)])
     assert means.max() / means.min() < 1.08
+
+
+@pytest.mark.parametrize(
+    ("feature", "words"),
+    [
+        (bits.EASY, "one bit, in 4 copies"),
+        (bits.HARD, "the parity of 4 bits"),
+        (bits.Feature(lambda a, b, c: a + b + c >= 2, 3), "the majority of 3 bits"),
+        (bits.Feature(min, 2, prevalence=0.1), "the AND of 2 bits, at a prevalence of 0.1"),
+        (bits.Feature(lambda a, b: a > b, 2), "a function of 2 bits that holds for 1 of their 4"),
+    ],
+)
+def test_a_feature_says_what_it_computes(feature, words):
+    assert str(feature).startswith(words)
