@@ -52,7 +52,7 @@ ALIASES = {
     "seesae.probing.readers": "seesae.probes.readers",
     "seesae.probing.saved": "seesae_apps.auditing.saved",
     "seesae.probing.token_features": "seesae.language.token_features",
-    "seesae.probing.training": "seesae_fast.cache",
+    "seesae.probing.training": "seesae_fast.cached_sae",
     "seesae.sae.fused": "seesae_fast.sae.top1",
     "seesae.sae.simd": "seesae_fast.simd",
     "seesae.support._legible": "seesae_apps.legible",

@@ -3,17 +3,14 @@
 import hashlib
 import io
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import joblib
-import numpy as np
 import torch
 from filelock import FileLock
 
 from seesae._messages import say_once
 from seesae.files import atomically
-from seesae.sae import SAE, training
 from seesae_lab._packages import users_patches
 from seesae_lab.fingerprint import _fingerprint
 from seesae_lab.paths import _cache_dir
@@ -43,20 +40,8 @@ def cached(key: object, compute: Callable[[], Any]) -> Any:
 def remembered(compute: Callable[[], Any], *also: object) -> Any:
     """`cached`, by the fingerprint of `compute` and `also`, and by all that decides rounding."""
     rounding = _environment(), torch.get_num_threads(), str(torch.get_default_dtype())
-    key = _fingerprint(compute, also, rounding)
+    key = _fingerprint(compute, also, rounding, users_patches())
     if key.unreadable:
         say_once(f"This is not cached, since it holds {key.unreadable[0]}, which cannot be read.")
         return compute()
     return cached(key.digest, compute)
-
-
-def train_cached(sae: SAE, x: np.ndarray, seed: int, device: str = "cpu") -> SAE:
-    """`train`, or the weights of an identical run. Returns `sae`, trained in place."""
-    compute = partial(_weights, training.train, sae, x, int(seed), device)
-    sae.load_state_dict(remembered(compute, users_patches()))
-    return sae
-
-
-def _weights(train: Callable[..., Any], sae: SAE, x: Any, seed: int, device: str) -> dict[str, Any]:
-    train(sae, x, seed, device=device)
-    return dict(sae.state_dict())

@@ -11,7 +11,7 @@ from seesae.language.floor import floor_terms, measured_floor, predicted_floor
 from seesae.language.planting import plant
 from seesae.probes import readers
 from seesae.sae import losses
-from seesae_fast.cache import train_cached
+from seesae_fast.cached_sae import train_cached
 from seesae_lab.paths import build_dir
 
 
