@@ -82,12 +82,10 @@ def test_a_classifier_on_the_second_layer(follow):
 
 
 def test_one_more_setting_for_position(follow):
-    setting = '"longer repeats": {"features": alike(repeat(2), 4), "n_noise": 2}'
+    setting = '"longer words": {"features": alike(word(4, near=True), 4)}'
     edit = "}\nspare = {", f"    {setting},\n}}\nspare = {{"
     table = follow("bias_09_transformer", [setting], edit, spans="1,2")
-    assert (
-        "With longer repeats" in table("claims").set_index("id").note["bias.transformer.position"]
-    )
+    assert "With longer words" in table("claims").set_index("id").note["bias.transformer.position"]
 
 
 def test_two_changes_to_the_resnet_at_once(follow):
