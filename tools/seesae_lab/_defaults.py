@@ -16,9 +16,15 @@ FILE = Path(__file__).with_name("defaults.json")
 def original_of(name: str, parameters: Collection[str]) -> tuple[str, dict[str, Any]]:
     """The name and defaults of a notebook. A renamed copy is known by its parameters' names."""
     known = json.loads(FILE.read_bytes())
-    alike = [other for other, defaults in known.items() if set(defaults) == set(parameters)]
-    name = name if name in known or not alike else alike[0]
+    alike = [other for other in known if _is_within(known[other], parameters)]
+    if name not in known and alike:
+        name = max(alike, key=lambda other: len(known[other]))
     return name, known.get(name, {})
+
+
+def _is_within(original: Collection[str], copy: Collection[str]) -> bool:
+    """The copy may have more, unless the original has so few that any notebook might have them."""
+    return set(original) == set(copy) or (len(original) > 6 and set(original) < set(copy))
 
 
 def present() -> dict[str, dict[str, Any]]:

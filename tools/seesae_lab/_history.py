@@ -2,7 +2,8 @@
 
 In Jupyter, cells run in any order, so a table may be older than the parameter beside it. The rule:
 what a statement assigns or changes was made with all that it reads, and with all that the
-notebook's functions which it names read in turn.
+notebook's functions which it names read in turn. A sweep's rows are also stale once its function
+has another fingerprint.
 """
 
 import ast
@@ -15,11 +16,13 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from seesae_lab import _source
+from seesae_lab.fingerprint import _fingerprint
 
 SEEDS = ("n_seeds", "first_seed", "quick")
 READ_BY_LAB = {"seeds": SEEDS, "sweep": SEEDS} | dict.fromkeys(
     ("size", "sizes", "quick"), SEEDS[2:]
 )
+SWEPT = ""  # stands among the sources, with the number of a cell that ran a sweep
 
 Values = Callable[[], dict[str, Any]]  # gives the parameters as they are now
 Sources = frozenset[tuple[str, str]]  # parameters, each with a value that it had, as JSON
@@ -46,27 +49,49 @@ class History:
         self.looped: set[str] = set()  # parameters that a loop set last, and not the user's hand
         self._made: Made = {}
         self._ids: dict[str, int] = {}
+        self._sweeps: dict[int, list[Any]] = {}  # the functions that each cell swept
+        self._parts: dict[int, dict[str, str]] = {}  # of each one's fingerprint, by its id
+
+    def note_sweep(self, function: Any) -> None:
+        self._sweeps.setdefault(len(self.namespace["In"]), []).append(function)
+        self._parts.pop(id(function), None)  # until the cell has ended
 
     def behind_this_cell(self) -> list[tuple[str, Any]]:
         """The values of the parameters with which all that the running cell reads was made."""
         read = self._follow_cell(dict(self._made))
-        return [(name, json.loads(value)) for name, value in sorted(read)]
+        return [(name, json.loads(value)) for name, value in sorted(read) if name != SWEPT]
+
+    def edited_since(self) -> list[str]:
+        """What has changed in the functions of the sweeps behind the running cell."""
+        cells = [int(cell) for name, cell in self._follow_cell(dict(self._made)) if name == SWEPT]
+        names = set()
+        for function in (f for cell in cells for f in self._sweeps.get(cell, [])):
+            if parts := self._parts.get(id(function)):
+                names.update(_fingerprint(function, library=False).differing(parts))
+        return sorted(names - self.looped - set(self.values()))
 
     def after_cell(self, result: Any) -> None:
         if result is not None and result.info.store_history:
             self._follow_cell(self._made, result.success)
+            for function in self._sweeps.get(len(self.namespace["In"]), []):
+                self._parts[id(function)] = _fingerprint(function, library=False).parts
         self._ids = {name: id(value) for name, value in self.namespace.items()}
 
     def _follow_cell(self, made: Made, success: bool = True) -> Sources:
         now, read = self.values(), Sources()
         for statement in _statements(self.namespace["In"][-1]):
-            if isinstance(statement, ast.FunctionDef | ast.ClassDef):  # they read when called
+            if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+                at_once = [*statement.decorator_list, getattr(statement, "args", ast.Pass())]
+                paths = [path for node in at_once for path in _source.paths_read(node)]
+                made[statement.name] = {"": self._behind(paths, made, now)}  # the rest, when called
                 continue
             assigned, is_block = set(_assigned(statement)), hasattr(statement, "body")
             self.looped = self.looped | assigned if is_block else self.looped - assigned
             renewed = {name for name in assigned if self._ids.get(name) != id(self._get(name))}
             own = assigned if is_block else set()  # a loop reads its variables after it sets them
             paths = [path for path in _source.paths_read(statement) if path[0] not in own]
+            if isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Lambda):
+                paths = [*_source.paths_read(statement.value.args)]
             found = self._behind(paths, made, now)
             for name in assigned:
                 may_be_skipped = is_block and type(self._get(name)).__hash__ is None
@@ -87,7 +112,10 @@ class History:
                 found |= {(name, json.dumps(now[name]))}
             elif hasattr(type(value), "claim"):
                 more = [(read,) for used in attributes[:1] for read in READ_BY_LAB.get(used, ())]
+                if attributes[:1] == ["sweep"]:
+                    found |= {(SWEPT, str(len(self.namespace["In"])))}
             elif isinstance(value, type | FunctionType):
+                found = found.union(*made.get(name, {}).values())
                 for f in vars(value).values() if isinstance(value, type) else [value]:
                     if isinstance(f, FunctionType) and f.__globals__ is self.namespace:
                         more += _source.describe(f.__code__, f.__code__.co_filename, "").paths

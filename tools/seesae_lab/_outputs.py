@@ -16,7 +16,7 @@ PARAMETERS = "parameters.json"
 
 
 class Outputs:
-    """Every file that `support.files` writes into the folder goes through its record."""
+    """Every file that `seesae.files` writes into the folder goes through its record."""
 
     def __init__(self, notebook: str, parameters: RunningParameters) -> None:
         self.notebook, self.parameters = notebook, parameters

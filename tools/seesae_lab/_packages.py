@@ -16,6 +16,7 @@ DEPENDENCIES = (
     *("PIL", "filelock", "huggingface_hub", "joblib", "llvmlite", "matplotlib", "numba", "psutil"),
     *("safetensors", "seaborn", "threadpoolctl", "tokenizers", "tqdm", "IPython"),
 )
+HOOKED = ("torch.nn.modules.module", "torch.optim.optimizer")  # they keep torch's global hooks
 # These write, speak, cache or choose a trainer. No result depends on how they do it.
 PLUMBING = (
     *("seesae._edited_files", "seesae._messages", "seesae.files", "seesae_fast.applicability"),
@@ -70,6 +71,9 @@ def users_patches() -> dict[str, Any]:
         if package_of(name) in NUMERICAL and isinstance(module, ModuleType):
             classes = [v for v in list(vars(module).values()) if issubclass(type(v), type)]
             holders = {f"{name}.{c.__name__}": c for c in classes if c.__module__ == name}
+            for key, hooks in list(vars(module).items()) if name in HOOKED else ():
+                if key.startswith("_global_") and key.endswith("_hooks") and hooks:
+                    found[f"{name}.{key}"] = list(hooks.values())
             for place, holder in (holders | {name: module}).items():
                 found |= {f"{place}.{key}": member for key, member in users_members(holder)}
     return found

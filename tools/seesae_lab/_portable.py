@@ -17,6 +17,7 @@ from seesae_lab.paths import PACKAGE
 # What Python, named tuples and scikit-learn add to a class.
 _ADDED_NAMES = ("_abc_impl", "_backward_cls", "_field_defaults", "_asdict", "_make", "_replace")
 _ADDED_TYPES = ("RequestMethod", "_tuplegetter", "member_descriptor")
+_LONG = ("ndarray", "memmap", "Tensor", "DataFrame", "Series")
 _ADDING_MODULES = ("namedtuple_", "dataclasses", "collections")
 
 
@@ -48,11 +49,20 @@ def contents_of(thing: Any) -> tuple[Any, ...] | None:
     if isinstance(thing, pd.Index):
         return "index", *thing.names, _cells(thing)
     if (torch := sys.modules.get("torch")) and isinstance(thing, torch.Tensor):
-        values = thing.detach().cpu().to_dense().flatten().contiguous().view(torch.uint8).numpy()
+        plain = thing.detach().cpu().resolve_conj().flatten()
+        values = plain.clone(memory_format=torch.contiguous_format).view(torch.uint8).numpy()
         hooks = {**(thing._backward_hooks or {}), **(thing._post_accumulate_grad_hooks or {})}
         form = str(thing.dtype), tuple(thing.shape), thing.requires_grad
         return kind, form, values, *hooks.values()
     return None
+
+
+def thinned(thing: Any) -> Any:
+    """A thousand or so rows of a long array, tensor or table. Anything else is as it is."""
+    shape = thing.shape if type(thing).__name__ in _LONG else ()
+    if not shape or shape[0] < 2000:
+        return thing
+    return getattr(thing, "iloc", thing)[:: shape[0] // 1000]
 
 
 def _cells(column: Any) -> Any:

@@ -4,11 +4,12 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import chain
 from pathlib import Path
+from threading import Timer
 from typing import Any
 
 import pandas as pd
@@ -25,6 +26,7 @@ from seesae_lab._watch import commit_of, state_of, watched_run, what_is_unseen
 from seesae_lab.fingerprint import _fingerprint, _Named
 from seesae_lab.sweep import _arguments, _labels, _name_of, _run, _table
 
+_PATIENCE = 1  # seconds
 _MOST_FILES = 100_000  # of a folder that a parameter names; it may be a whole disk
 
 
@@ -46,7 +48,8 @@ class Sweep:
         self.function, self.plan = function, _plan.current()
         self.notebook, self.name = (re.sub(r"\W", "_", n) for n in (notebook, _name_of(function)))
         self.inputs: dict[str, Any] = {}  # the files and folders that its runs may read
-        data = [_Named(f"the file {path.name}", self._admit(path)) for path in dict.fromkeys(files)]
+        files = [path for path in dict.fromkeys(files) if not _is_output(path)]
+        data = [_Named(f"the file {path.name}", self._admit(path)) for path in files]
         precision = _Named("torch's default dtype", default_precision())
         self.key = _fingerprint(function, data, users_patches(), precision)
         self.folder = f"{self.name}-{self.key.digest[:20]}"
@@ -58,44 +61,50 @@ class Sweep:
         self.fault = ""  # why some run is not recorded
 
     def run(self, grid: list[dict[str, Any]], parallel: bool) -> Swept:
-        everything = _fingerprint(grid)
-        self.fault = unseen = what_is_unseen(self.key) or what_is_unseen(everything)
+        self.fault = what_is_unseen(self.key) or what_is_unseen(_fingerprint(grid))
         keys = [_fingerprint(dict(sorted(_arguments(c).items()))).digest[:16] for c in grid]
-        recorded = {} if unseen else self._recorded()
+        recorded = {} if self.fault else self._recorded()
         runs = {i: recorded[key] for i, key in enumerate(keys) if key in recorded}
         replayed, missing = list(runs.values()), {i: c for i, c in enumerate(grid) if i not in runs}
-        why = self._why(len(missing), bool(recorded)) if missing else ""
-        if missing and self.plan.sample is not None:
-            raise NotRecorded(f"{self.name} cannot be replayed, because {why}")
-        notice = f"Training {_plan.runs(len(missing))} of {self.name}, because {why}."
-        if missing and not (recorded or self.plan.fresh):  # else a bad condition's error is first
-            say_once(notice)
-
         call = partial(watched_run, self.function, self.inputs, self.plan.fresh)
-        kept = {keys[i]: run for i, run in runs.items()}
-        for i, (run, fault) in _run(call, self.function, missing, parallel):
-            if recorded and len(runs) == len(replayed):
-                say(notice)
-            runs[i] = run
-            if not unseen and (stored := self._record(keys[i], grid[i], run, fault)):
-                runs[i] = kept[keys[i]] = stored
+        with self._saying_why(len(missing), is_known=bool(recorded)):
+            for i, (run, fault) in _run(call, self.function, missing, parallel):
+                runs[i] = self._record(keys[i], grid[i], run, fault)
+        runs = dict(sorted(runs.items()))
         for warning in (warning for run in runs.values() for warning in run.about["warnings"]):
             say_once(warning)
-        if self.plan.export and kept:
-            in_order = {key: kept[key] for key in keys if key in kept}
-            _records.write(Path(self.plan.export, self.folder), in_order, self.key.parts)
-        n_trained = len(missing)
-        if self.plan.sample:
-            sample = _spot_check.draw(grid, self.plan.sample)
-            n_trained = len(sample)
-            for i, (again, _) in _run(call, self.function, sample, parallel):
-                outcome = _spot_check.compare(grid, runs, i, again)
-                self.plan.note(
-                    checked=[f"{self.notebook}: {self.name}({_words(grid[i])})", *outcome]
-                )
+        if self.plan.export and not self.fault:
+            whole = {keys[i]: run for i, run in runs.items()}
+            _records.write(Path(self.plan.export, self.folder), whole, self.key.parts)
+        sample = _spot_check.draw(grid, self.plan.sample or 0)
+        for i, (again, _) in _run(call, self.function, sample, parallel):
+            name = f"{self.notebook}: {self.name}({_words(grid[i])})"
+            self.plan.note(checked=[name, *_spot_check.compare(grid, runs, i, again)])
+        self.plan.note(replayed=len(replayed), trained=len(missing) + len(sample))
         table = _table(grid, {i: run.rows for i, run in runs.items()})
-        environments = [runs[i].about["environment"] for i in sorted(runs)]
-        return Swept(table, environments, self._account(replayed, len(missing), n_trained))
+        environments = [run.about["environment"] for run in runs.values()]
+        return Swept(table, environments, self._account(replayed, len(missing)))
+
+    @contextmanager
+    def _saying_why(self, n_missing: int, is_known: bool) -> Iterator[None]:
+        """At once if the code is new. A few more runs, or a mistyped condition, need no reason."""
+        why = self._why(is_known) if n_missing else ""
+        if why and self.plan.sample is not None:
+            raise NotRecorded(f"{self.name} cannot be replayed, because {why}")
+        notice = f"Training {_plan.runs(n_missing)} of {self.name}, because {why}."
+        timer = Timer(_PATIENCE, say, [notice])
+        if why and is_known:
+            timer.start()
+        elif why and not self.plan.fresh:
+            say(notice)
+        try:
+            yield
+        finally:
+            timer.cancel()
+
+    def differs_from_the_paper(self) -> bool:
+        known = [folder.name for folder in self.stores[0].glob(f"{self.notebook}/{self.name}-*")]
+        return bool(known) and self.folder not in known
 
     def _admit(self, path: Path) -> Any:
         """Lets the runs read a file or a folder. Returns what stands for its contents."""
@@ -120,14 +129,14 @@ class Sweep:
                 found.setdefault(key, run)
         return found
 
-    def _record(self, key: str, condition: dict[str, Any], run: Run, fault: str) -> Run | None:
+    def _record(self, key: str, condition: dict[str, Any], run: Run, fault: str) -> Run:
         try:
             stored = replace(run, rows=_records.as_stored(run.rows), condition=_words(condition))
         except _records.Inexact as error:
             fault = fault or f"returns {error}, which a table cannot hold exactly"
-        if fault:
-            self.fault = self.fault or fault
-            return None
+        self.fault = self.fault or fault
+        if self.fault:  # a later run may use what the first one read
+            return run
         stores = [paths.build_dir(), *([Path(self.plan.fresh)] if self.plan.export else [])]
         try:
             for store in stores:  # the second is what lets `make reproduce` resume
@@ -137,7 +146,7 @@ class Sweep:
             say_once(f"Runs cannot be recorded in the build folder: {error.strerror}.")
         return stored
 
-    def _why(self, n_missing: int, is_known: bool) -> str:
+    def _why(self, is_known: bool) -> str:
         if self.fault:
             return f"it {self.fault}"
         if self.other_model:
@@ -154,7 +163,7 @@ class Sweep:
                 return f"its record was made with another {listed}"
         return "it has no record"
 
-    def _account(self, replayed: Sequence[Run], n_missing: int, n_trained: int) -> str:
+    def _account(self, replayed: Sequence[Run], n_missing: int) -> str:
         sentences = [f"Sweep of {self.name}: {_plan.tally(len(replayed), n_missing)}."]
         for made in (run.about["environment"] for run in replayed):
             if not provenance._is_this(made):
@@ -164,7 +173,6 @@ class Sweep:
                 )
         if self.fault:
             sentences.append(f"{self.name} is trained each time, since it {self.fault}.")
-        self.plan.note(replayed=len(replayed), trained=n_trained)
         sentences = list(dict.fromkeys(sentences))
         for remark in sentences[1:]:
             self.plan.note(remark=remark)
@@ -173,19 +181,22 @@ class Sweep:
 
 def _within(path: Path) -> Iterator[Path]:
     """Itself, and what a folder holds, but for hidden files and seesae's own outputs."""
-
-    def is_data(folder: Path) -> bool:
-        is_ours = folder == paths.build_dir() or (folder / RECORD).exists()
-        return not (is_ours or folder.name.startswith((".", "__pycache__")))
-
     yield path
     count = 0
     for place, folders, files in os.walk(path):
-        folders[:] = [name for name in sorted(folders) if is_data(Path(place, name))]
+        folders[:] = [name for name in sorted(folders) if _is_data(Path(place, name))]
         for name in chain(folders, sorted(name for name in files if name[0] != ".")):
             yield Path(place, name)
         if (count := count + len(files)) > _MOST_FILES:
             return
+
+
+def _is_output(path: Path) -> bool:
+    return path == paths.build_dir() or (path / RECORD).exists()
+
+
+def _is_data(folder: Path) -> bool:
+    return not (_is_output(folder) or folder.name.startswith((".", "__pycache__")))
 
 
 def _words(condition: dict[str, Any]) -> str:

@@ -8,6 +8,7 @@ import ast
 import dis
 import hashlib
 import linecache
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -36,6 +37,11 @@ def describe(code: CodeType, file: str, module: str) -> Code:
     outside = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
     outside.update(code.co_freevars)
     attributes = frozenset(name for inner in _nested(code) for name in inner.co_names) - outside
+    if any(step.opname == "STORE_GLOBAL" for step in steps):
+        attributes |= {"global"}
+    texts = (step.argval for step in steps if type(step.argval) is str)
+    if attributes & {"query", "eval"} and any(re.search(r"@\w", text) for text in texts):
+        attributes |= {"@name"}  # which pandas looks up for itself
     node = _definition(code, file, module)
     if node is None:  # the bytecode is as true, but holds for this Python alone
         imports = [("", step.argval, "") for step in steps if step.opname == "IMPORT_NAME"]

@@ -13,20 +13,21 @@ from pathlib import Path
 from typing import Any
 
 from seesae_lab import provenance
-from seesae_lab._packages import is_followed
+from seesae_lab._packages import is_followed, is_users
 from seesae_lab._records import Run
 from seesae_lab.fingerprint import _Fingerprint, _fingerprint
 from seesae_lab.paths import _FRESH
-from seesae_lab.sweep import _as_message, _call
+from seesae_lab.sweep import _as_message, _call, _matching
 
 # Python does not report what these read or write, so the user's code may not so much as name them.
 UNSEEN = {
     *("environ", "getenv", "stdin", "importlib", "ctypes", "joblib", "multiprocessing"),
     *("globals()", "eval()", "exec()", "input()", "__import__()", "lru_cache", "cached"),
     *("exists", "is_file", "is_dir", "isfile", "isdir", "getmtime", "getsize", "st_mtime"),
-    *("concurrent", "safetensors", "tokenizers", "from_file", "save"),
+    *("concurrent", "safetensors", "tokenizers", "from_file", "save", "jit", "mmread"),
+    *("global", "@name", "njit"),  # numba freezes the values that a function reads
 }
-READING = ("open", "os.listdir", "os.scandir")
+HEARD = ("open", "os.listdir", "os.scandir", "pickle.find_class", "seesae.model")
 ACTING = {
     **dict.fromkeys(("os.mkdir", "os.remove", "os.rename", "os.rmdir"), "changes a file"),
     **dict.fromkeys(("subprocess.Popen", "os.system", "os.posix_spawn"), "starts a program"),
@@ -87,6 +88,7 @@ def watched_run(
         _watches.remove(watch)
     if (after := _fingerprint(function, condition, library=False)).digest != before.digest:
         watch.faults.append(f"changes {next(iter(after.differing(before.parts)), 'its condition')}")
+        _matching.clear()  # a worker's modules may no longer be the user's
     packages = provenance.NUMERICAL + (("transformers",) if watch.models else ())
     about = {
         "environment": provenance._environment(packages),
@@ -107,6 +109,9 @@ class _Watch:
     def hear(self, event: str, details: tuple[Any, ...]) -> None:
         if event == "seesae.model":
             self.models[details[0]] = os.path.realpath(details[1])
+        elif event == "pickle.find_class":
+            if is_users(details[0]):
+                self.faults.append(f"unpickles {details[1]}, whose code it does not name")
         elif self.faults or threading.current_thread() in self.other_threads or _is_housekeeping():
             return
         elif event in ACTING:
@@ -146,7 +151,7 @@ def _listen() -> None:
     """Python keeps such a hook for good, so it does nothing between runs."""
 
     def hook(event: str, details: tuple[Any, ...]) -> None:
-        if _watches and (event in READING or event in ACTING or event == "seesae.model"):
+        if _watches and (event in ACTING or event in HEARD):
             for watch in _watches:
                 watch.hear(event, details)
 

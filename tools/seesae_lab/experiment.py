@@ -34,6 +34,7 @@ from seesae_lab.sweep import _Case, _grid, use_one_thread
 
 T = TypeVar("T")
 QUICK_SEEDS = 2
+_STALE = "Stale: some or all of this was made with {}. Run all cells."
 
 
 class Experiment:
@@ -56,6 +57,7 @@ class Experiment:
         self._saved: dict[str, Saved] = {}
         self._claims: dict[str, dict[str, Any]] = {}
         self._rules: dict[str, dict[str, Any]] = {}
+        self._edited: dict[str, bool] = {}  # for each sweep
         self._assigned: dict[str, Any] = {}
         if in_live_notebook():
             warnings.showwarning = _show_warning
@@ -145,8 +147,12 @@ class Experiment:
         elif "seed" in taken or any(p.kind is p.VAR_KEYWORD for p in taken.values()):
             conditions.setdefault("seed", self.seeds)
         parallel = values.get("device", "cpu") == "cpu"  # each worker would take room on a GPU
-        sweep = Sweep(self.name, function, self._parameters.files())
+        files = [path for path in self._parameters.files() if path.resolve() != self.folder]
+        sweep = Sweep(self.name, function, files)
         swept = sweep.run(_grid(conditions), parallel)
+        self._edited[sweep.name] = sweep.differs_from_the_paper()
+        if self._history:
+            self._history.note_sweep(function)
         self._outputs.environments += swept.environments
         self.show(swept.account)
         table = swept.table.drop(columns="seeds") if "seeds" in taken else swept.table
@@ -331,7 +337,8 @@ class Experiment:
             behind = self._history.behind_this_cell()
             old = {name: value for name, value in behind if value != now.get(name)}
             if old.keys() <= self._history.looped:  # the notebook's own doing
-                return now | old, ""
+                edited = ", ".join(self._history.edited_since())
+                return now | old, edited and _STALE.format(f"an earlier {edited}")
         else:  # a script has no cells to follow
             then = getattr(result, "attrs", {}).get("parameters", self._last_sweep)
             old = {k: value for k, value in then.items() if now.get(k) != value}
@@ -341,6 +348,8 @@ class Experiment:
         """A stale claim drops the notebook's words, since they may quote the new values."""
         differing = self._parameters.differing(made_with)
         listed = ", ".join(f"{k} = {value!r}" for k, value in differing.items() if k != "quick")
+        if not (listed or self._was_quick(made_with)) and any(self._edited.values()):
+            listed = "other code than the paper's"
         parts = [listed] if words == "defaults" and listed else [words, listed]
         if self._was_quick(made_with):
             parts.append("quick size")
@@ -349,7 +358,7 @@ class Experiment:
 
 def _stale(old: Mapping[str, Any], now: Mapping[str, Any]) -> str:
     changes = ", ".join(f"{k} = {value!r} (now {now.get(k)!r})" for k, value in old.items())
-    return f"Stale: some or all of this was made with {changes}. Run all cells." if old else ""
+    return _STALE.format(changes) if old else ""
 
 
 def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:

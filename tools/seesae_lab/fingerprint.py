@@ -24,7 +24,14 @@ from typing import Any
 from seesae.files import _file_hash
 from seesae_lab import _source
 from seesae_lab._packages import OURS, home_of, is_followed, is_users, package_of, users_members
-from seesae_lab._portable import contents_of, if_replaced, is_compiled, is_written, public_name
+from seesae_lab._portable import (
+    contents_of,
+    if_replaced,
+    is_compiled,
+    is_written,
+    public_name,
+    thinned,
+)
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, type(...))
 
@@ -48,7 +55,11 @@ class _Fingerprint:
 
 
 def _fingerprint(*things: object, library: bool = True) -> _Fingerprint:
-    """Equal digests mean equal behaviour. Without `library`, our own code counts by name too."""
+    """Equal digests mean equal behaviour.
+
+    Without `library` it is a quick look at the user's side: our own code counts by name too, and a
+    long array or table by some of its rows.
+    """
     reader = _Reader(library)
     reader.read(things)
     parts = {name: part.hexdigest()[:8] for name, part in reader.parts.items() if name}
@@ -95,7 +106,10 @@ class _Reader:
                 self._note(f"again {self._seen[id(thing)][0]}", "")
             else:
                 self._seen[id(thing)] = len(self._seen), thing
-                pending.append((part, self._contents(thing)))
+                try:
+                    pending.append((part, self._contents(thing)))
+                except Exception:  # an open file, a generator, a lazy tensor
+                    self.unreadable.append(f"a {type(thing).__name__}")
 
     def _note(self, text: str, part: str) -> None:
         noted = f"{len(text)}:{text}".encode()
@@ -128,7 +142,7 @@ class _Reader:
             type(thing).__module__
         ):
             return self._wrapper(thing)
-        return contents_of(thing) or self._pickled(thing)
+        return contents_of(thing if self.library else thinned(thing)) or self._pickled(thing)
 
     def _module(self, module: ModuleType) -> tuple[Any, ...]:
         """All that it holds, where no attribute says which part is wanted."""
@@ -236,8 +250,9 @@ class _Reader:
         home = getattr(wrapper, "__module__", None) or ""
         if home and not self._follows(home):
             return (public_name(wrapper),)
-        if hasattr(wrapper, "cache_clear") and package_of(home) not in OURS:
-            self.names.add("lru_cache")
+        if package_of(home) not in OURS:
+            kinds = {"cache_clear": "lru_cache", "targetoptions": "njit"}
+            self.names |= {kind for sign, kind in kinds.items() if hasattr(wrapper, sign)}
         options = getattr(wrapper, "targetoptions", {})  # numba's, to which it adds its defaults
         chosen = {key: options[key] for key in ("fastmath", "error_model") if key in options}
         return "wrapper", wrapper.__wrapped__, chosen
@@ -250,12 +265,8 @@ class _Reader:
             return (public_name(thing),)
         if is_dataclass(thing) and hasattr(thing, "__dict__"):
             return type(thing), vars(thing)
-        try:
-            reduce = copyreg.dispatch_table.get(type(thing))
-            saved = reduce(thing) if reduce else thing.__reduce_ex__(4)
-        except Exception:
-            self.unreadable.append(f"a {type(thing).__name__}")
-            return (type(thing),)
+        reduce = copyreg.dispatch_table.get(type(thing))
+        saved = reduce(thing) if reduce else thing.__reduce_ex__(4)
         parts = [saved] if isinstance(saved, str) else saved
         return type(thing), *(tuple(s) if isinstance(s, Iterator) else s for s in parts)
 

@@ -57,7 +57,10 @@ def test_reproduce_writes_the_records_that_figures_replays(seesae, shelf, tmp_pa
     shelf("sae_01_a", SWEEP, CLAIM.replace("above=0", "above=1"))
     assert seesae("figures --out figures") == (6, 0)
     shelf("sae_01_a", SWEEP.replace("+ seed", "- seed"), CLAIM)
+    assert seesae("figures --out figures") == (0, 6)
+    assert "other code than the paper's" in (tmp_path / "figures/claims.csv").read_text()
     assert seesae("reproduce --out figures") == (0, 6)
+    assert ",defaults," in (tmp_path / "figures/claims.csv").read_text()
     assert len(list(paths._paper_records().glob("*/trial-*"))) == 1
 
 
@@ -101,7 +104,9 @@ def test_a_saved_edit_to_a_default_is_named_and_wins_over_quick(tmp_path, rename
     text = (paths.NOTEBOOKS / "sae_02_baseline.ipynb").read_text(encoding="utf-8")
     text = text.replace('float]\\" = None', 'float]\\" = 0.6').replace("int = 180", "int = 3")
     if renamed:
-        text = text.replace("sae_02_baseline", "mine")
+        text = text.replace("sae_02_baseline", "mine").replace(
+            '"device: ', '"own: int = 1\\ndevice: '
+        )
     (copy := tmp_path / "mine.ipynb").write_text(text, encoding="utf-8")
     options = ["-p", "quick", "true", "-p", "datasets", "basic_blobs", "--out", str(tmp_path)]
     assert main(["run", str(copy), *options]) == 0

@@ -77,6 +77,17 @@ def test_a_result_is_not_stale_for_what_it_never_read_or_what_was_changed_back(r
     assert run("sigma = 3.0", "sigma = 1.0", CLAIM).note == ""
 
 
+def test_a_default_argument_keeps_the_value_that_it_was_defined_with(run):
+    run("def trial(seed, width=sigma):\n    return {'value': width}", SWEEP)
+    assert run("sigma = 2.0", SWEEP, CLAIM).note.startswith("Stale")
+
+
+def test_an_edit_to_what_a_sweep_reads_makes_its_rows_stale(run):
+    row = run("options = {'width': 5}", CLAIM)
+    assert row.setting == "stale" and "made with an earlier options" in row.note
+    assert run(SWEEP, CLAIM).note == ""
+
+
 def test_a_sweep_that_failed_or_was_skipped_renews_nothing(run):
     run("sigma = 2.0", OPTIONS)
     run(f"1 / 0\n{SWEEP}", fails=True)

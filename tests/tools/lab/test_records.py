@@ -62,7 +62,7 @@ def test_only_new_runs_are_trained(cells, capsys):
     first = cells.table
     assert cells(TRIAL) == 0 and cells.said == "Sweep of trial: replayed 6 runs, trained 0."
     pd.testing.assert_frame_equal(cells.table, first, check_exact=True)
-    assert cells("n_seeds = 4") == 2 and "lacks these conditions" in capsys.readouterr().err
+    assert cells("n_seeds = 4") == 2
     assert cells(conditions="x=[30, 10]") == 4
     assert list(cells.table.value) == [30, 31, 32, 33, 10, 11, 12, 13]
     assert cells(conditions="x=[10.0]") == 4
@@ -132,6 +132,10 @@ def test_a_file_that_a_parameter_names_counts_by_its_contents(cells, tmp_path, n
         ("value = rng.random()", "changes rng"),
         ("value = next(numbers)", "holds a generator"),
         ("value = str(lab.folder)", "holds lab.folder"),
+        ("global last; last = value = seed", "uses `global`"),
+        ("value = len(pd.DataFrame({'v': [1]}).query('v > @sigma'))", "uses `@name`"),
+        ("value = lazy.out_features", "holds a UninitializedParameter"),
+        ("value = pickle.loads(pickled).__name__", "unpickles Mine"),
         ("value = np.ones(2)", "returns a ndarray, which a table cannot hold exactly"),
         ("value = [1, 2]", "returns a list"),
     ],
@@ -144,10 +148,44 @@ def test_a_run_that_a_record_would_not_account_for_is_trained_each_time(
     around = """\
 kept, rng, numbers = [], np.random.default_rng(0), (n for n in range(99))
 remembered = functools.cache(lambda: float(open('a.txt').read()))
-remembered()"""
+remembered()
+import pickle
+class Mine: ...
+lazy, pickled = torch.nn.LazyLinear(2), pickle.dumps(Mine)"""
     trial = f"def trial(x, seed):\n    {line}\n    return {{'value': value}}"
     assert cells(around, trial) == 6 and cells() == 6
     assert "trial is trained each time, since it" in cells.said and reason in cells.said
+
+
+def test_data_that_only_the_first_run_loads_is_not_replayed(cells, tmp_path):
+    trial = """\
+memo = {}
+def trial(x, seed):
+    if not memo:
+        memo['value'] = int(Path('a.txt').read_text())
+    return dict(memo)"""
+    for value in (1, 2):
+        (tmp_path / "a.txt").write_text(str(value))
+        assert cells(trial) == 6 and set(cells.table.value) == {value}
+
+
+def test_a_global_hook_counts_and_an_odd_view_of_a_tensor_can_be_read(cells):
+    trial = "def trial(x, seed):\n    return {'value': torch.nn.ReLU()(view).item()}"
+    assert cells("view = torch.ones(1, 4)[:, 2]", trial) == 6 and cells() == 0
+    with torch.nn.modules.module.register_module_forward_hook(lambda _, __, y: 2 * y):
+        assert cells() == 6 and set(cells.table.value) == {2}
+
+
+def test_long_training_of_more_seeds_says_why_first(cells, capsys, monkeypatch):
+    monkeypatch.setattr("seesae_lab._replay._PATIENCE", 0)
+    cells("import time\ndef trial(x, seed):\n    return {'value': time.sleep(0.05)}")
+    cells("n_seeds = 4")
+    assert "2 runs of trial, because its record lacks these" in capsys.readouterr().err
+
+
+def test_a_parameter_that_happens_to_name_an_output_folder_is_no_input(cells):
+    cells("data = 'out'", TRIAL)
+    assert cells("lab.claim('c', 'Up.', runs.value, measure='m')") == 0
 
 
 def test_a_model_in_eval_mode_and_quick_sizes_are_recorded(cells):

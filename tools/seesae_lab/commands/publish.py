@@ -90,7 +90,7 @@ def _record(notebook: Notebook, plan: Plan) -> Plan:
     for inner in folder.glob("*/"):
         if inner.is_dir() and not any(inner.iterdir()):
             inner.rmdir()
-    return Plan(fresh=plan.fresh)
+    return Plan(fresh=plan.fresh, paper=plan.export)
 
 
 def _note_environment(notebook: Notebook, results: Path) -> None:
