@@ -1,5 +1,6 @@
 """The floor: the share of the variance under which an SAE gives a feature no latent."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -44,5 +45,11 @@ def floor_terms(x: Any, x_hat: Any, lengths: Any, frequency: float) -> tuple[flo
 
 def predicted_floor(x: Any, x_hat: Any, lengths: Any = None, frequency: float = 0.1) -> float:
     """The sum of `floor_terms`, which needs no labels. `lm_02_floor` tests it on top-k SAEs."""
-    lengths = np.zeros((len(x), 1)) if lengths is None else lengths
+    if lengths is None:
+        warnings.warn(
+            "the predicted floor is too low: without the lengths of the decoder's directions, it "
+            "counts the SAE's error and leaves out the weakest active latent",
+            stacklevel=2,
+        )
+        lengths = np.zeros((len(x), 1))
     return sum(floor_terms(x, x_hat, lengths, frequency))

@@ -26,6 +26,9 @@ class Correlations:
         self.squares += np.einsum("ij,ij->j", near, near)
         self.products += near.T @ y
 
+    def means(self) -> np.ndarray:
+        return self.origin + self.sums / self.n_rows
+
     def values(self) -> np.ndarray:
         """(latents, targets), with 0 for a latent that never varies."""
         spread = np.sqrt((self.n_rows * self.squares - self.sums**2).clip(0))

@@ -18,14 +18,16 @@ SAMPLE = 4096  # rows from which a mean or a variance is taken
 class Rows:
     """A checked matrix, which may be memory-mapped. Indexing gives tensors."""
 
-    def __init__(self, x: Any, n_inputs: int, dtype: torch.dtype, device: Any = "cpu") -> None:
+    def __init__(
+        self, x: Any, n_inputs: int | None, dtype: torch.dtype, device: Any = "cpu"
+    ) -> None:
         _refuse_missing("x", x)
         values = as_array(x)
         if values.ndim != 2 or values.size == 0 or values.dtype.kind not in "biuf":
             values = as_matrix("x", values)
-        if values.shape[1] != n_inputs:
+        if n_inputs not in (None, values.shape[1]):
             raise ValueError(f"x has {values.shape[1]} columns but the SAE has {n_inputs} inputs")
-        step = max(1, PIECE // n_inputs)
+        step = max(1, PIECE // values.shape[1])
         for first in range(0, len(values), step):
             finite = np.isfinite(values[first : first + step]).all(axis=1)
             if not finite.all():

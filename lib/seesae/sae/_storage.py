@@ -35,8 +35,12 @@ def read_sae(cls: Any, path: str | Path) -> Any:
     path = Path(path).expanduser()
     if not path.is_file():
         raise FileNotFoundError(f"there is no file {str(path)!r}")
+    fault = "cut off, damaged or not a saved SAE"
     try:
         with _open_tensors(path, "pt") as file:
+            if "seesae" not in (file.metadata() or {}):
+                fault = "whole, but not a saved SAE"
+                raise ValueError("`SAE.save` did not write it")
             header, names = json.loads(file.metadata()["seesae"]), file.keys()
             tensors = {name: file.get_tensor(name) for name in names}
         if header["model"] != "SAE":
@@ -44,7 +48,7 @@ def read_sae(cls: Any, path: str | Path) -> Any:
         is_newer, design = header["version"] > VERSION, header["class"]
         settings = None if is_newer else _checked(Settings(**header["settings"]), tensors)
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} is cut off, damaged or not a saved SAE ({error})") from None
+        raise ValueError(f"{path} is {fault} ({error})") from None
     if is_newer:
         raise ValueError(
             f"{path} has format version {header['version']}, and this seesae reads up to "

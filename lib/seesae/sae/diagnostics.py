@@ -1,4 +1,7 @@
-"""How a trained SAE does on some rows. They are read a batch at a time, and may be mapped."""
+"""How a trained SAE does on some rows. They are read a batch at a time, and may be mapped.
+
+The SAE is any object with `encode` and `decode`. It runs in eval mode, and is left as it was.
+"""
 
 import math
 from collections.abc import Iterator
@@ -11,14 +14,14 @@ from torch import Tensor
 
 from seesae._messages import progress
 from seesae.checks import as_array, check_count
+from seesae.sae._any_sae import AnySAE, _dense
 from seesae.sae._rows import Rows
 from seesae.sae.losses import _fvu
-from seesae.sae.model import SAE
 
 _BATCH = 2**22  # activations that are held at once
 
 
-def fvu(sae: SAE, x: Any) -> float:
+def fvu(sae: Any, x: Any) -> float:
     """The fraction of variance unexplained: 0 is exact, and 1 is no better than the mean of `x`."""
     share = float(_fvu((batch, x_hat) for batch, x_hat, _ in _batches(sae, x)))
     if not math.isfinite(share) and not np.ptp(as_array(x), axis=0).any():
@@ -26,21 +29,19 @@ def fvu(sae: SAE, x: Any) -> float:
     return share
 
 
-def dead_latents(sae: SAE, x: Any) -> np.ndarray:
+def dead_latents(sae: Any, x: Any) -> np.ndarray:
     """The numbers of the latents that fire on no row of `x`."""
-    fired = torch.zeros(len(sae.b_enc), dtype=torch.bool)
-    for _, _, f in _batches(sae, x):
-        fired |= (f > 0).any(0)
-    return np.flatnonzero(~fired.numpy())
+    n_fired = sum(f.count_nonzero(0).numpy() for _, _, f in _batches(sae, x))
+    return np.flatnonzero(n_fired == 0)
 
 
-def top_examples(sae: SAE, x: Any, n: int = 10) -> pd.DataFrame:
+def top_examples(sae: Any, x: Any, n: int = 10) -> pd.DataFrame:
     """For each `latent`, the `n` rows of `x` that fire it most: `rank`, `row` and `activation`.
 
     A latent that fires on fewer rows lists fewer. Of equal rows, the earlier comes first.
     """
     check_count("n", n)
-    best = torch.zeros((0, len(sae.b_enc)), dtype=torch.float64)  # (at most n, latents)
+    best = torch.zeros(0, dtype=torch.float64)  # becomes (at most n, latents)
     rows, n_seen = best.long(), 0
     for _, _, f in _batches(sae, x):
         numbers = torch.arange(n_seen, n_seen + len(f))[:, None].expand_as(f)
@@ -52,12 +53,12 @@ def top_examples(sae: SAE, x: Any, n: int = 10) -> pd.DataFrame:
     return pd.DataFrame({"latent": latent, "rank": rank + 1} | found)
 
 
-def _batches(sae: SAE, x: Any) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """The rows, their reconstruction and their activations, on the CPU."""
-    rows = Rows(x, len(sae.b_dec), sae.b_dec.dtype, sae.b_dec.device)
-    batches = torch.arange(len(rows)).split(max(1, _BATCH // max(sae.W_dec.shape)))
-    for numbers in progress(batches, "reading", delay=10, leave=False):
-        batch = rows[numbers]
-        with torch.no_grad():
-            x_hat, f = sae(batch)
-        yield batch.cpu(), x_hat.cpu(), f.cpu()
+def _batches(sae: Any, x: Any) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """The rows in the SAE's precision, their reconstruction and their activations."""
+    rows = Rows(x, None, torch.float64).values
+    model = AnySAE(sae, rows)
+    step = max(1, _BATCH // max(model.n_latents, rows.shape[1]))
+    for first in progress(range(0, len(rows), step), "reading", delay=10, leave=False):
+        batch = rows[first : first + step].astype(np.float64)
+        seen, (x_hat, f) = _dense(model.convert(model.target(batch))), model(batch)
+        yield torch.from_numpy(seen), torch.from_numpy(x_hat), torch.from_numpy(f)

@@ -45,12 +45,12 @@ class SAE(nn.Module):
         if self.settings.encoder_norm == "none":
             return self.W_enc
         across = -2 if self.settings.encoder_norm == "per_anchor" else -1
-        return normalize(self.W_enc, dim=across, eps=NORM_FLOOR)
+        return _unit(self.W_enc, dim=across)
 
     @property
     def decoder(self) -> Tensor:
         """W_dec as the forward pass uses it, with rows of length 1: (features, inputs)."""
-        return normalize(self.W_dec, dim=-1, eps=NORM_FLOOR)
+        return _unit(self.W_dec, dim=-1)
 
     def preactivate(self, x: Any) -> Tensor:
         """W_enc (x - b_dec) + b_enc: (batch, inputs) -> (batch, features)"""
@@ -91,3 +91,8 @@ class SAE(nn.Module):
     def load(cls, path: str | Path) -> Self:
         """What `save` wrote, on the CPU. A subclass's file is loaded by that subclass."""
         return _storage.read_sae(cls, path)
+
+
+def _unit(weights: Tensor, dim: int) -> Tensor:
+    """At length 1, or 0 if it was. In half precision, NORM_FLOOR would round to 0."""
+    return normalize(weights, dim=dim, eps=max(NORM_FLOOR, torch.finfo(weights.dtype).tiny))

@@ -34,6 +34,7 @@ def train(
     """
     check_choice("trainer", trainer, ("auto", "fused", "plain"))
     check_count("seed", seed, least=0, most=2**128)
+    _check_gradients(sae)
     target, settings = check_device(device), sae.cpu().settings
     rows = Rows(x, len(sae.b_dec), sae.b_dec.dtype, target)
     order = shuffles(len(rows), settings.n_samples, seed)
@@ -60,6 +61,7 @@ def train_stacked(
     On a GPU they share one plain loop, and so the interpreter's overhead, unless one of them has
     been changed or they standardise. On the CPU, the fused trainer is faster one model at a time.
     """
+    _check_gradients(*saes)
     target = check_device(device)
     rows = [Rows(x, len(sae.b_dec), sae.b_dec.dtype) for sae, x in zip(saes, xs, strict=True)]
     if len({(sae.settings, x.values.shape) for sae, x in zip(saes, rows, strict=True)}) != 1:
@@ -108,6 +110,15 @@ def _epochs(order: Iterable[Tensor], counter: Any, batch_size: int) -> Iterator[
         for epoch in epochs:
             yield epoch
             counter.update(-(-len(epoch) // batch_size))
+
+
+def _check_gradients(*saes: SAE) -> None:
+    is_frozen = any(weights.is_inference() for sae in saes for weights in sae.parameters())
+    if is_frozen or torch.is_inference_mode_enabled():
+        raise ValueError(
+            "training needs gradients, which torch.inference_mode() forbids: make or load the SAE, "
+            "and train it, outside that block"
+        )
 
 
 def _check_finite(sae: SAE) -> None:

@@ -1,6 +1,7 @@
 """`audit_your_sae`: its numbers, the SAEs that it takes, and those that it refuses."""
 
 import json
+import re
 import shutil
 import tracemalloc
 import warnings
@@ -27,8 +28,10 @@ from seesae_apps.auditing.figure import MOST_DRAWN, draw_audit
 from seesae_apps.auditing.saved import load_sae
 from seesae_apps.probing.report import split_rows
 from seesae_lab.commands.cli import main
+from tests.edits import run_edited, try_next
 
 OTHERS = Path(__file__).parents[2] / "data" / "other_saes"
+pytestmark = pytest.mark.filterwarnings("ignore:the predicted floor|Unit 0 holds")
 FOLDERS = sorted(path.parent.name for path in OTHERS.glob("*/cfg.json"))
 
 
@@ -144,9 +147,9 @@ def test_each_of_many_classes_has_a_row_and_a_rare_one_is_not_scored():
     ("found", "missed", "words"),
     [
         ([0.02, 0.5], [0.001, 0.01], "between 1% and 2%"),
-        ([0.002, 0.5], [0.001, 0.01], "missed at 1% of the variance and one is found at 0.2%"),
+        ([0.002, 0.5], [0.001, 0.01], "lost at 1% of the variance and one is found at 0.2%"),
         ([0.02, 0.5], [], "under the smallest share found, 2%"),
-        ([], [0.001, 0.01], "above the largest share missed, 1%"),
+        ([], [0.001, 0.01], "above the largest share lost, 1%"),
         ([], [], "say nothing about the floor"),
     ],
 )
@@ -276,6 +279,11 @@ NAN_IN_ROW_7 = np.where(np.arange(100) == 7, np.nan, 1)
         ({"features": {"a": np.ones(100)}, "continuous": ["a"]}, "constant"),
         ({"columns": ["lout"]}, "no column 'lout'"),
         ({"threshold": 50}, "at most 1"),
+        ({"groups": np.arange(99)}, r"`groups` has shape \(99,\), for 100 rows"),
+        ({"groups": np.arange(100) * NAN_IN_ROW_7}, "`groups` is missing in row 7"),
+        ({"groups": ["a"] * 100}, "same in every row"),
+        ({"groups": np.arange(100) < 3}, "only 3 rows"),
+        ({"groups": "document"}, "no column 'document'"),
         ({"sae": torch.nn.Linear(4, 4)}, "must have `encode` and `decode`"),
         ({"sae": "nowhere"}, "no file or folder 'nowhere'"),
         ({"sae": SimpleNamespace(encode=abs, decode=lambda f: f[:, :2])}, "at its width"),
@@ -380,16 +388,32 @@ def test_the_notebook_audits_files_and_keeps_them(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     x, table = planted(400)
     np.save("x.npy", x)
-    table.rename(columns={"loud": "=1+1"}).to_csv("known.csv", sep=";", index=False)
-    folder, _ = edited(tmp_path, "saelens6_jumprelu")
+    known = table.rename(columns={"loud": "=1+1"}).assign(text=np.arange(400) // 4)
+    known.to_csv("known.csv", sep=";", index=False)
+    folder, _ = edited(tmp_path / "run", "saelens5_jumprelu", {"hook_name": "blocks.3.resid"})
     before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
-    files = ["-p", "activations", "x.npy", "-p", "features", "known.csv", "-p", "sae", folder.name]
-    assert main(["run", "audit_your_sae", *files, "-p", "separator", ";", "--out", "out"]) == 0
+    given = {"activations": "x.npy", "features": "known.csv", "separator": ";", "groups": "text"}
+    given |= {"sae": "run", "subfolder": folder.name}
+    options = [word for pair in given.items() for word in ("-p", *pair)]
+    assert main(["run", "audit_your_sae", *options, "--out", "out"]) == 0
 
     with pytest.warns(UserWarning, match="no better"):  # its weights are random
-        expected = audit_sae(x, table, folder)
+        expected = audit_sae(x, table, folder, groups=known.text)
     report = pd.read_csv("out/audit.csv")
     assert list(report.feature) == ["'=1+1", "quiet", "absent"]
     assert np.allclose(report.score, expected.report.score, atol=1e-5)
     assert pd.read_csv("out/summary.csv").fvu[0] == pytest.approx(expected.fvu, rel=1e-5)
     assert all(path.read_bytes() == content for path, content in before.items())
+    page = Path("out/README.md").read_text(encoding="utf-8").replace("\\", "")
+    assert f"False ({(~table.quiet).sum()}); True ({table.quiet.sum()})" in page
+    assert "blocks.3.resid" in page and "“absent” is unreadable" in page
+
+
+def test_what_the_notebook_says_to_try_next_runs_as_written(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    advice = try_next("audit_your_sae")
+    (edit,) = re.findall("replace `(.+?)` by `(.+?)`", advice)
+    assert pd.read_csv(run_edited("audit_your_sae", tmp_path, edit) / "summary.csv").l0[0] > 8
+    (command,) = re.findall("`seesae (run .+?)`", advice)
+    assert main([*command.split(), "-p", "quick", "true"]) == 0
+    assert pd.read_csv("strict/summary.csv").threshold[0] == 0.8

@@ -7,41 +7,81 @@ import numpy as np
 import pandas as pd
 
 from seesae.checks import as_array
-from seesae_apps.probing.inputs import _check_rows, feature_classes
+from seesae_apps.probing.inputs import LEAST_PER_CLASS, _check_rows, feature_classes
 from seesae_apps.tables.reading import find_column, numbers
 
 MAX_TARGETS = 300  # each takes three probes
 
 
 def targets_of(
-    features: Any, n_rows: int, columns: Sequence[str] | None, continuous: Sequence[str] | None
-) -> tuple[pd.DataFrame, np.ndarray]:
-    """Each target's `feature` and `class`, and their values: (rows, targets).
+    table: pd.DataFrame, columns: Sequence[str] | None, continuous: Sequence[str] | None
+) -> tuple[pd.DataFrame, np.ndarray, dict[str, dict[str, int]]]:
+    """Each target's `feature` and `class`, their values (rows, targets), and each class's count.
 
     A measurement is one target. So is a feature of two classes, as 1 for the rarer. With more
     classes, each is a target, against the rest.
     """
-    table = _as_table(features)
-    _check_rows(table, n_rows)
     measured = _found(table, continuous)
     names, values = [], []
+    used: dict[str, dict[str, int]] = {}
     for name in dict.fromkeys((_found(table, columns) or list(table.columns)) + measured):
+        used[name] = {}
         if name in measured:
             names.append((name, ""))
             values.append(_measurement(table, name))
         else:
-            classes = feature_classes(table, n_rows, [name])[name]
+            classes = _classes(table, name)
             counts = classes.value_counts().sort_index()
-            for value in counts.index if len(counts) > 2 else [counts.iloc[::-1].idxmin()]:
+            for value, count in counts.items():
                 is_given = (classes == value).to_numpy()
-                names.append((name, str(table[name][is_given].iloc[0]).strip()))
-                values.append(is_given)
+                used[name][label := str(table[name][is_given].iloc[0]).strip()] = count
+                if len(counts) > 2 or value == counts.iloc[::-1].idxmin():
+                    names.append((name, label))
+                    values.append(is_given)
         if len(names) > MAX_TARGETS:
             raise ValueError(
                 f"with {name!r} there are {len(names)} features and classes, and the limit is "
                 f"{MAX_TARGETS}: set `columns`, and list measurements in `continuous`"
             )
-    return pd.DataFrame(names, columns=["feature", "class"]), np.column_stack(values).astype(float)
+    report = pd.DataFrame(names, columns=["feature", "class"])
+    return report, np.column_stack(values).astype(float), used
+
+
+def features_and_groups(features: Any, groups: Any, n_rows: int) -> tuple[pd.DataFrame, np.ndarray]:
+    """The table, less any column that `groups` names, and each row's group as a number from 0."""
+    table = _as_table(features)
+    _check_rows(table, n_rows)
+    if groups is None:
+        return table, np.arange(n_rows)
+    if isinstance(groups, str):
+        groups = table.pop(find_column(table, groups))
+        if table.columns.empty:
+            raise ValueError("the features need a column beside that of `groups`")
+    if np.shape(groups) != (n_rows,):
+        raise ValueError(f"`groups` has shape {np.shape(groups)}, for {n_rows} rows of activations")
+    cells = _cells(pd.Series(_unmasked(groups)))
+    if cells.isna().any():
+        raise ValueError(f"`groups` is missing in row {cells.isna().idxmax()} (counting from 0)")
+    if cells.nunique() < 2:
+        raise ValueError("`groups` is the same in every row, so no group can be held out")
+    return table, pd.factorize(cells)[0]
+
+
+def _classes(table: pd.DataFrame, name: str) -> pd.Series:
+    """`feature_classes` refuses a feature that is nearly constant, which here is "too rare"."""
+    try:
+        values = numbers(table, name)
+    except ValueError:
+        values = _cells(table[name])
+    if values.notna().all() and len(values) - values.value_counts().max() < LEAST_PER_CLASS:
+        return values
+    return feature_classes(table, len(table), [name])[name]
+
+
+def _cells(column: pd.Series) -> pd.Series:
+    """As text, with NaN for an empty one."""
+    text = column.astype(str).str.strip()
+    return text.mask(column.isna() | (text == ""))
 
 
 def _as_table(features: Any) -> pd.DataFrame:

@@ -3,12 +3,10 @@
 import math
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 
 from seesae._messages import progress
@@ -16,72 +14,27 @@ from seesae.checks import _check_memory, as_array, check_count, check_positive
 from seesae.language.floor import FOUND, predicted_floor
 from seesae.probes._correlation import Correlations, best_latents, standardised
 from seesae.probes.ridge import Ridge
+from seesae.sae._any_sae import AnySAE
+from seesae.sae._config import setting
 from seesae.sae.training import _USELESS
-from seesae_apps.auditing._any_sae import AnySAE
-from seesae_apps.auditing._targets import targets_of
+from seesae_apps.auditing._targets import features_and_groups, targets_of
 from seesae_apps.auditing.saved import load_sae
+from seesae_apps.auditing.verdicts import Audit, judged
 from seesae_apps.probing.inputs import LEAST_PER_CLASS, LEAST_ROWS
-from seesae_apps.probing.report import split_rows
+from seesae_apps.probing.report import massive_activations, split_rows
 
 _BATCH = 2**21  # values of the latents that are held at once
 _LEAST_BATCH = 64  # rows, however many the latents
 _FLOOR_ROWS = 8192  # from which the floor is predicted
 _CHANCE = 3  # standard errors of a correlation, under which no threshold may lie
 _BYTES = 36  # that the probes take, for each value of the activations
-
-
-@dataclass(frozen=True)
-class Audit:
-    """What `audit_sae` measured. Shares are of the activations' variance, from 0 to 1."""
-
-    report: pd.DataFrame
-    fvu: float
-    n_latents: int
-    n_dead: int
-    """The latents that are 0 on every row."""
-    l0: float
-    """The mean number of latents that are not 0 on a row."""
-    threshold: float
-    """The correlation from which a feature counts as read."""
-    predicted_floor: float
-    """From the SAE alone: a rough guide, tested on distilgpt2 in `lm_02_floor`."""
-
-    @property
-    def largest_missed(self) -> float:
-        """The largest share among the features that the probe reads and no latent does, or NaN."""
-        return float(self._shares("missed").max())
-
-    @property
-    def smallest_found(self) -> float:
-        """The smallest share among the features that both the probe and a latent read, or NaN."""
-        return float(self._shares("found").min())
-
-    def describe_floor(self) -> str:
-        """What those two say about the floor, in words."""
-        missed, found = self._shares("missed"), self._shares("found")
-        low, high = f"{100 * missed.max():.3g}%", f"{100 * found.min():.3g}%"
-        if missed.empty and found.empty:
-            return "The probe reads none of these features, so they say nothing about the floor."
-        counts = (
-            f"Of the features that the probe reads, {len(found)} found and {len(missed)} missed"
-        )
-        if missed.empty:
-            return f"{counts}. Any floor lies under the smallest share found, {high}."
-        if found.empty:
-            return (
-                f"{counts}. The floor lies above the largest share missed, {low}, or they are "
-                "missed for another reason."
-            )
-        if missed.max() < found.min():
-            return f"{counts}. The floor lies between {low} and {high} of the variance."
-        return (
-            f"{counts}. They overlap: one is missed at {low} of the variance and one is found at "
-            f"{high}, so no single floor separates them."
-        )
-
-    def _shares(self, verdict: str) -> pd.Series:
-        readable = self.report[self.report.from_input >= self.threshold]
-        return readable.share[readable.verdict == verdict]
+_FEW = 8  # latents that may read a feature together
+_MATTERS = 0.02  # of what those explain, from which one of them is named
+_EXPECTED = (  # what SAELens notes of the rows that an SAE was trained on
+    *("model_name", "hook_name", "hook_point", "hook_head_index", "context_size", "prepend_bos"),
+    *("seqpos_slice", "exclude_special_tokens", "model_from_pretrained_kwargs"),
+)
+_UNSET: tuple[Any, ...] = (None, {}, [None], (None,))
 
 
 def audit_sae(
@@ -94,19 +47,24 @@ def audit_sae(
     threshold: float = FOUND,
     seed: int = 0,
     n_untrained: int = 3,
+    groups: Any = None,
 ) -> Audit:
     """Set an SAE's latents against known features. Half of the rows choose, and half score.
 
     `activations` are (rows, units). `features` is a table or a dict of columns, which are classes
     unless listed in `continuous`. `sae` has `encode` and `decode`, or is a path for `load_sae`.
+    `groups` has each row's document, say, or names a column that does. No group is in both halves.
     The report has a row for each feature, or for each class of one that has over two:
 
     share        of the variance, that a line in the feature explains
     latent       the one that correlates most with it, and `score`, its held-out correlation
     untrained    the highest such score among `n_untrained` random SAEs, as wide and as sparse
     from_input   a ridge probe's held-out correlation; also `from_reconstruction`, `from_residual`
-    verdict      "found" if `score` reaches `threshold`, else "missed" if `from_input` does, else
-                 "unreadable"; "too rare", with no numbers, if a half has under 5 rows of it
+    few_score    that of a regression on its best few latents, of which `few_latents` matter
+    needed       `threshold`, or more where chance could reach that
+    verdict      "found" if `score` reaches `needed` and `untrained`, else "missed" if `from_input`
+                 reaches `needed`, else "unreadable"; "too rare", with no numbers
+    reason       why it was not found: "under the control", "split", "spread", "lost", or as above
     """
     check_positive("threshold", threshold)
     if threshold > 1:
@@ -114,10 +72,20 @@ def audit_sae(
     check_count("seed", seed, least=0)
     check_count("n_untrained", n_untrained)
     x = _checked(activations)
-    report, y = targets_of(features, len(x), columns, continuous)
-    model = AnySAE(load_sae(sae) if isinstance(sae, str | Path) else sae, _rows(x, range(3)))
+    table, groups = features_and_groups(features, groups, len(x))
+    report, y, classes = targets_of(table, columns, continuous)
+    model = AnySAE(load_sae(sae) if isinstance(sae, str | Path) else sae, x)
+    x = model.target(x)
+    for finding in massive_activations(x):
+        warnings.warn(
+            f"{finding} Every share is mostly about that. Counts start at 0.", stacklevel=2
+        )
 
-    halves = split_rows(len(x), seed)
+    halves = [np.flatnonzero(np.isin(groups, half)) for half in split_rows(groups.max() + 1, seed)]
+    if (fewest := min(map(len, halves))) < LEAST_ROWS // 2:
+        raise ValueError(
+            f"split by `groups`, one half has only {fewest} rows: it needs more groups"
+        )
     targets = [standardised(y[rows]) for rows in halves]
     x_hat, n_fired, sums = _run(model, x, halves, targets)
     l0, mean = n_fired.sum() / len(x), x.mean(axis=0, dtype=np.float64)
@@ -143,19 +111,30 @@ def audit_sae(
     report["from_reconstruction"] = _probe([x_hat[rows] for rows in halves], targets)
     report["from_residual"] = _probe([x[rows] - x_hat[rows] for rows in halves], targets)
 
-    threshold = max(threshold, _CHANCE / math.sqrt(len(halves[1])))
+    few_latents, few_score = _few(model, x, halves, targets, sums)
+    least = max(threshold, _CHANCE / math.sqrt(len(halves[1])))
+    needed = np.maximum(least, _CHANCE * _standard_errors(targets[1], groups[halves[1]]))
+    if (needed > threshold).any():
+        warnings.warn(
+            "with so few rows or groups, a score must reach up to "
+            f"{min(needed.max(), 1):.2f} to be beyond chance: see the column `needed`",
+            stacklevel=2,
+        )
     is_rare = np.any([_n_unusual(y[rows]) < LEAST_PER_CLASS for rows in halves], axis=0)
+    report = report.assign(few_latents=few_latents, few_score=few_score, needed=needed)
     sample = np.sort(np.random.default_rng([seed, 3]).permutation(len(x))[:_FLOOR_ROWS])
+    weakest = _weakest(model, x, sample)
     return Audit(
-        report=_judged(report, threshold, is_rare),
+        report=judged(report, is_rare | (needed > 1)),
         fvu=float(fvu),
         n_latents=model.n_latents,
         n_dead=int((n_fired == 0).sum()),
         l0=float(l0),
-        threshold=threshold,
-        predicted_floor=predicted_floor(
-            _rows(x, sample), x_hat[sample], _weakest(model, x, sample)
-        ),
+        threshold=least,
+        predicted_floor=predicted_floor(_rows(x, sample), x_hat[sample], weakest),
+        floor_lacks_a_term=weakest is None,
+        classes=classes,
+        expects={k: value for k in _EXPECTED if (value := setting(model.sae, k)) not in _UNSET},
     )
 
 
@@ -188,19 +167,67 @@ def _run(
     x_hat, n_fired = np.empty(x.shape), np.zeros(model.n_latents, int)
     sums = [Correlations(model.n_latents, t.shape[1]) for t in targets]
     for half, rows, y in _batches(halves, targets, max(model.n_latents, x.shape[1]), "encoding"):
-        f, x_hat[rows] = model(_rows(x, rows))
+        x_hat[rows], f = model(x[rows])
         n_fired += np.count_nonzero(f, axis=0)
         sums[half].add(f, y)
     return x_hat, n_fired, sums
 
 
+def _few(
+    model: AnySAE,
+    x: np.ndarray,
+    halves: Sequence[np.ndarray],
+    targets: list[np.ndarray],
+    sums: list[Correlations],
+) -> tuple[list[str], np.ndarray]:
+    """Regress each target on the latents that correlate most with it. Those, and its score."""
+    chosen = np.argsort(-np.abs(sums[0].values()), axis=0, kind="stable")[:_FEW].T  # (targets, few)
+    among = np.zeros((2, *chosen.shape, chosen.shape[1]))  # their covariances, in each half
+    width = max(model.n_latents, x.shape[1], chosen.size)
+    for half, rows, _ in _batches(halves, targets, width, "combining"):
+        f = (model(x[rows])[1] - sums[half].means())[:, chosen].transpose(1, 2, 0)
+        among[half] += f @ f.mT / len(halves[half])
+    fit, test = (np.take_along_axis(s.products.T, chosen, axis=1) / s.n_rows for s in sums)
+    weights = np.einsum("tij,tj->ti", np.linalg.pinv(among[0], 1e-10, hermitian=True), fit)
+    spread = np.sqrt(np.einsum("ti,tij,tj->t", weights, among[1], weights).clip(0))
+    parts = np.abs(weights * fit)
+    matter = parts > _MATTERS * parts.sum(axis=1, keepdims=True)
+    named = [", ".join(map(str, sorted(c[m]))) for c, m in zip(chosen, matter, strict=True)]
+    return named, (weights * test).sum(axis=1) / np.where(spread > 0, spread, np.inf)
+
+
+def _standard_errors(targets: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Of a correlation with each target, by chance, if the rows of a group move together.
+
+    It is 1 / √rows for a target that varies freely in groups, and 1 / √groups for one that doesn't.
+    """
+    totals = np.zeros((groups.max() + 1, targets.shape[1]))
+    np.add.at(totals, groups, targets)
+    return np.linalg.norm(totals, axis=0) / len(targets)
+
+
+def _decoder_lengths(sae: Any, shape: tuple[int, int]) -> np.ndarray | None:
+    """Of each latent's direction, in the input's units, if the SAE shows its decoder."""
+    if setting(sae, "normalize_activations") not in (None, False, "none"):
+        return None  # they differ from row to row
+    if setting(sae, "rescale_acts_by_decoder_norm"):
+        return np.ones(shape[0])
+    for name in ("decoder", "W_dec"):
+        weights = getattr(sae, name, None)
+        weights = weights.weight.T if isinstance(weights, torch.nn.Linear) else weights
+        if getattr(weights, "shape", None) == shape:
+            rows = as_array(weights)
+            return np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))
+    return None
+
+
 def _weakest(model: AnySAE, x: np.ndarray, sample: np.ndarray) -> np.ndarray | None:
     """The length of each row's weakest active latent, which is all that the floor needs of them."""
-    if (decoder := model.decoder_lengths(x.shape[1])) is None:
+    if (decoder := _decoder_lengths(model.sae, (model.n_latents, x.shape[1]))) is None:
         return None
     step, weakest = max(_LEAST_BATCH, _BATCH // model.n_latents), []
     for i in range(0, len(sample), step):
-        lengths = np.abs(model(_rows(x, sample[i : i + step]))[0]) * decoder
+        lengths = np.abs(model(x[sample[i : i + step]])[1]) * decoder
         weakest.append(lengths.min(axis=1, where=lengths > 0, initial=np.inf))
     return np.nan_to_num(np.concatenate(weakest), posinf=0)[:, None]
 
@@ -232,15 +259,6 @@ def _probe(halves: list[np.ndarray], targets: list[np.ndarray]) -> list[float]:
         predicted = standardised(ridge.predict(fit[:, None])[1])[:, 0]
         scores.append(float(predicted @ test / len(test)))
     return scores
-
-
-def _judged(report: pd.DataFrame, threshold: float, is_rare: np.ndarray) -> pd.DataFrame:
-    report = report.astype({"latent": "Int64"})
-    report.loc[report.score == 0, "latent"] = pd.NA  # none varies in both halves
-    cases = [is_rare, report.score >= threshold, report.from_input >= threshold]
-    verdicts = np.select(cases, ["too rare", "found", "missed"], "unreadable")
-    report.loc[is_rare, report.columns.drop(["feature", "class"])] = np.nan
-    return report.assign(verdict=verdicts)
 
 
 def _n_unusual(y: np.ndarray) -> np.ndarray:

@@ -6,15 +6,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from seesae import style
-from seesae_apps.auditing.audit import Audit
+from seesae_apps.auditing.verdicts import Audit, name_of
 from seesae_apps.legible import fitted
 
 MOST_DRAWN = 40
 _LEAST_SHARE = 1e-6  # a smaller one is drawn here, since the axis is logarithmic
-_VERDICTS = {
-    "found": (style.BLUE, "o"),
-    "missed": (style.RED, "X"),
-    "unreadable": (style.GREY, "s"),
+_OUTCOMES = {  # each with its reasons
+    "found": (style.BLUE, "o", [""]),
+    "split or spread": (style.PINK, "P", ["split", "spread"]),
+    "under the control": (style.BLACK, "<", ["under the control"]),
+    "lost": (style.RED, "X", ["lost"]),
+    "unreadable": (style.GREY, "s", ["unreadable"]),
 }
 _PROBES = {  # the last number shifts it off the line, so that equal scores do not hide each other
     "input": (style.GREEN, "D", 0),
@@ -34,10 +36,11 @@ def draw_audit(audit: Audit) -> Figure:
     left, middle, right = axes
 
     percent = 100 * rows.share.clip(_LEAST_SHARE)
-    for verdict, (colour, marker) in _VERDICTS.items():
-        mine = (rows.verdict == verdict).to_numpy()
-        left.scatter(percent[mine], y[mine], color=colour, marker=marker, label=verdict)
-        middle.scatter(rows.score[mine], y[mine], color=colour, marker=marker, zorder=3)
+    for outcome, (colour, marker, reasons) in _OUTCOMES.items():
+        if (mine := rows.reason.isin(reasons).to_numpy()).any():
+            left.scatter(percent[mine], y[mine], color=colour, marker=marker, label=outcome)
+            middle.scatter(rows.score[mine], y[mine], color=colour, marker=marker, zorder=3)
+    middle.scatter(rows.few_score, y, 90, style.BLACK, marker="|", zorder=2, label="a few latents")
     _draw_floor(left, audit, percent)
     middle.barh(y, rows.untrained, 0.5, color=style.GREY, alpha=0.4, label="untrained SAE")
     for source, (colour, marker, shift) in _PROBES.items():
@@ -45,19 +48,16 @@ def draw_audit(audit: Audit) -> Figure:
         right.scatter(scores, y + shift, 22, colour, marker=marker, label=f"from the {source}")
 
     for ax in (middle, right):
-        ax.axvline(audit.threshold, color=style.BLACK, ls=":", lw=0.9, label="counts as read")
+        ax.vlines(rows.needed, y - 0.5, y + 0.5, style.BLACK, ":", "counts as read", lw=0.9)
         ax.set(xlabel="held-out correlation", xticks=[0, 0.5, 1])
         ax.set_xlim(min(-0.06, ax.dataLim.x0 - 0.06), 1.06)
     for ax in axes:
         ax.grid(axis="y", color="0.92")
         ax.set_axisbelow(True)
     left.set(yticks=y, yticklabels=labels, ylim=(max(len(y), 1) - 0.5, -0.5))
-    counts = audit.report.verdict.value_counts()
-    title = (
-        f"Features that a latent finds: {counts.get('found', 0)}. "
-        f"That only a probe reads: {counts.get('missed', 0)}."
-    )
-    return style.finish(figure, title)
+    counts = {name: audit.report.reason.isin(kind[2]).sum() for name, kind in _OUTCOMES.items()}
+    title = ", ".join(f"{count} {name}" for name, count in counts.items() if count)
+    return style.finish(figure, f"Features: {title or 'all are too rare'}")
 
 
 def _draw_floor(ax: Axes, audit: Audit, percent: pd.Series) -> None:
@@ -65,9 +65,10 @@ def _draw_floor(ax: Axes, audit: Audit, percent: pd.Series) -> None:
         [audit.predicted_floor, audit.largest_missed, audit.smallest_found], _LEAST_SHARE, 1
     )
     if not np.isnan([missed, found]).any():
-        label = "the floor's bracket" if missed < found else "found and missed overlap"
+        label = "the floor's bracket" if missed < found else "found and lost overlap"
         ax.axvspan(missed, found, color=style.PINK, alpha=0.25, lw=0, zorder=0, label=label)
-    style.reference_line(ax, "predicted floor (rough)", x=guide)
+    quality = "too low" if audit.floor_lacks_a_term else "rough"
+    style.reference_line(ax, f"predicted floor ({quality})", x=guide)
     low, high = np.log10([min([guide, *percent]), max([guide, *percent])])
     powers = np.arange(np.floor(low), np.ceil(high) + 1)
     style.log_axis(ax, "x", 10 ** powers[:: 1 + len(powers) // 5])
@@ -76,5 +77,6 @@ def _draw_floor(ax: Axes, audit: Audit, percent: pd.Series) -> None:
 
 def _label(row: pd.Series) -> str:
     """A name that is too long, or that the font lacks, is given by its row in the table's file."""
-    name = row.feature if row["class"] in ("", "True") else f"{row.feature} = {row['class']}"
-    return fitted(name, f"(row {row.name + 2})")  # as a spreadsheet counts, under the header
+    return fitted(
+        name_of(row), f"(row {row.name + 2})"
+    )  # as a spreadsheet counts, under the header

@@ -1,8 +1,12 @@
 """A saved SAE, ours or another library's, read without that library."""
 
 import json
+import re
+import warnings
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -11,9 +15,15 @@ from safetensors.torch import load
 from torch import Tensor
 
 from seesae.checks import check_count
-from seesae.sae import SAE
+from seesae.sae import SAE, _config
+from seesae_apps.auditing._download import hub_folder
 
 _SAELENS, _SPARSIFY = "sae_weights.safetensors", "sae.safetensors"
+_UNREAD = {  # by the pattern of a file's name
+    r".*\.npz": "a NumPy archive, as Gemma Scope saves",
+    r".*\.(pt|pth|bin|ckpt|pkl)": "a pickle, as dictionary_learning saves",
+    r"(params|final)\.safetensors": "in the format of Gemma Scope 2 or Llama Scope",
+}
 _ARCHITECTURES = {  # of SAELens, each with its tensors that have a value for each latent
     "standard": ("b_enc",),
     "topk": ("b_enc",),
@@ -49,6 +59,7 @@ class _Imported:
     b_enc: Tensor  # (latents,)
     b_dec: Tensor  # (inputs,)
     b_in: Tensor | float
+    cfg: dict[str, Any]
     k: int | None = None
     gain: Tensor | float = 1.0
     b_gate: Tensor | None = None  # None is no gate
@@ -57,6 +68,8 @@ class _Imported:
     def encode(self, x: Any) -> Tensor:
         """(batch, inputs) -> (batch, latents). `x` is a tensor or an array."""
         x = x if isinstance(x, Tensor) else torch.tensor(x)
+        if _config.expects_centred(self):
+            x = x - x.mean(-1, keepdim=True)
         z = (x.to(self.b_dec) - self.b_in) @ self.W_enc
         f = torch.relu(self.gain * z + self.b_enc)
         if self.b_gate is not None:
@@ -71,15 +84,22 @@ class _Imported:
         return f @ self.W_dec + self.b_dec
 
 
-def load_sae(path: str | Path) -> Any:
+def load_sae(path: str | Path, subfolder: str | None = None) -> Any:
     """Something with `encode` and `decode`, from `SAE.save`'s file or a SAELens or sparsify folder.
 
-    A folder's SAE runs on the CPU, in float32 at least. An option that is not supported is a
-    ValueError that names it.
+    `path` may be a name on the hub, "owner/name". `subfolder` is SAELens's `sae_id`, or sparsify's
+    `hookpoint`. A folder's SAE runs on the CPU, in float32 at least. An option that is not
+    supported is a ValueError that names it.
     """
-    path = Path(path).expanduser()
-    if not path.exists():
-        raise ValueError(f"there is no file or folder {str(path)!r}")
+    is_name = isinstance(path, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", path)
+    name, path, subfolder = str(path), Path(path).expanduser(), subfolder or ""
+    if is_name and not path.parent.exists() and path.suffix != ".safetensors":
+        return _load_folder(hub_folder(name, subfolder, partial(_files_to_read, path / subfolder)))
+    if not (path := path / subfolder).exists():
+        raise ValueError(
+            f"there is no file or folder {str(path)!r} (at {path.absolute()}). For one on the hub, "
+            "give 'owner/name', and `subfolder` apart"
+        )
     if path.is_dir():
         return _load_folder(path)
     try:
@@ -87,30 +107,62 @@ def load_sae(path: str | Path) -> Any:
     except ValueError:
         if path.name in (_SAELENS, _SPARSIFY, "cfg.json") and path.with_name("cfg.json").is_file():
             return _load_folder(path.parent)
+        _refuse_other_formats(path.parent, [path.name])
         raise
 
 
+def _files_to_read(folder: Path, names: list[str]) -> list[str]:
+    """The weights and the settings, among the `names` of a folder's files."""
+    weights = [name for name in (_SAELENS, _SPARSIFY) if name in names]
+    if weights and "cfg.json" in names:
+        return [weights[0], "cfg.json"]
+    if inner := sorted(str(Path(name).parent) for name in names if name.endswith("/cfg.json")):
+        raise ValueError(f"{folder} holds SAEs: name one of its folders: {', '.join(inner[:20])}")
+    _refuse_other_formats(folder, names)
+    if "cfg.json" in names:
+        raise ValueError(f"{folder} has neither {_SAELENS} (SAELens) nor {_SPARSIFY} (sparsify)")
+    raise ValueError(
+        f"{folder} has no cfg.json: name a folder that SAELens or sparsify saved, or a file from "
+        "`SAE.save`"
+    )
+
+
+def _refuse_other_formats(folder: Path, names: list[str]) -> None:
+    for pattern, kind in _UNREAD.items():
+        if found := sorted(name for name in names if re.fullmatch(pattern, name)):
+            raise ValueError(
+                f"{folder / found[0]} is {kind}, which is not read. Load it with its own "
+                "library or with SAELens and pass the object, or name the folder that SAELens's "
+                "`save_model` then writes"
+            ) from None
+
+
 def _load_folder(folder: Path) -> _Imported:
-    if not (folder / "cfg.json").is_file():
-        inner = sorted(found.parent.name for found in folder.glob("*/cfg.json"))
-        hint = f"name one of its folders: {', '.join(inner[:20])}"
-        if not inner:
-            hint = "name a folder that SAELens or sparsify saved, or a file from `SAE.save`"
-        raise ValueError(f"{folder} has no cfg.json: {hint}")
+    names = [path.relative_to(folder).as_posix() for p in ("*", "*/*") for path in folder.glob(p)]
+    cfg = _settings(folder / "cfg.json") if "cfg.json" in names else {}
+    weights, folder = folder / _files_to_read(folder, names)[0], folder.resolve()
+    # SAELens 3 to 5 folds this scale into its last weights, but saves the run's settings with them.
+    is_final = "metadata" not in cfg and folder.name.startswith("final_")
+    if is_final and cfg.get("normalize_activations") == "expected_average_only_in":
+        cfg["normalize_activations"] = "none"
+    for run in (folder / "config.json", folder.parent / "config.json"):  # as early sparsify had it
+        if run.is_file() and re.search(rb'"transcode"\s*:\s*true', run.read_bytes()):
+            raise ValueError(f"{run} has transcode=True, and a transcoder is not supported")
     try:
-        cfg = json.loads((folder / "cfg.json").read_bytes())
-    except ValueError as error:
-        raise ValueError(f"{folder / 'cfg.json'} is cut off or damaged ({error})") from None
-    if not isinstance(cfg, dict):
-        raise ValueError(f"{folder / 'cfg.json'} does not hold an SAE's settings")
-    try:
-        if (folder / _SAELENS).is_file():
-            return _from_saelens(cfg, folder / _SAELENS)
-        if (folder / _SPARSIFY).is_file():
-            return _from_sparsify(cfg, folder / _SPARSIFY)
+        _config.check_design(SimpleNamespace(cfg=cfg))
+        return (_from_saelens if weights.name == _SAELENS else _from_sparsify)(cfg, weights)
     except ValueError as error:
         raise ValueError(f"the SAE in {folder} cannot be read: {error}") from None
-    raise ValueError(f"{folder} has neither {_SAELENS} (SAELens) nor {_SPARSIFY} (sparsify)")
+
+
+def _settings(file: Path) -> dict[str, Any]:
+    try:
+        cfg = json.loads(file.read_bytes())
+    except ValueError as error:
+        raise ValueError(f"{file} is cut off or damaged ({error})") from None
+    if not isinstance(cfg, dict):
+        raise ValueError(f"{file} does not hold an SAE's settings")
+    return cfg
 
 
 def _from_saelens(cfg: dict[str, Any], file: Path) -> _Imported:
@@ -120,6 +172,14 @@ def _from_saelens(cfg: dict[str, Any], file: Path) -> _Imported:
         k = _count(cfg, "k") if architecture == "topk" else None
     else:  # these may list all of a training run's settings, and the ones that matter are known
         k = _older_k(cfg, architecture)
+        if any(cfg.get(key) for key in ("hook_name_out", "out_hook_point")):
+            raise ValueError("it has a hook for its output, and a transcoder is not supported")
+        if "model_from_pretrained_kwargs" not in cfg:
+            warnings.warn(
+                "cfg.json does not say how the model was loaded. Early SAEs, such as SAELens's for "
+                "GPT-2, had center_writing_weights: for those, take each row's own mean from it",
+                stacklevel=4,
+            )
     _option(cfg, "normalize_activations", "none", False, None)
     _option(cfg, "finetuning_scaling_factor", False, None)
 
@@ -140,7 +200,7 @@ def _from_saelens(cfg: dict[str, Any], file: Path) -> _Imported:
         parts["gain"], parts["b_enc"] = lengths, lengths * parts["b_enc"]
         parts["W_dec"] = torch.nn.functional.normalize(parts["W_dec"], dim=1)
     is_centred = _option(cfg, "apply_b_dec_to_input", True, False)
-    return _Imported(**parts, b_in=parts["b_dec"] if is_centred else 0.0, k=k)
+    return _Imported(**parts, b_in=parts["b_dec"] if is_centred else 0.0, cfg=cfg, k=k)
 
 
 def _older_k(cfg: dict[str, Any], architecture: str) -> int | None:
@@ -157,8 +217,7 @@ def _older_k(cfg: dict[str, Any], architecture: str) -> int | None:
 
 def _from_sparsify(cfg: dict[str, Any], file: Path) -> _Imported:
     _option(cfg, "activation", "topk")
-    for key in ("transcode", "skip_connection", "signed"):
-        _option(cfg, key, False)
+    _option(cfg, "signed", False)
     _refuse_unknown("setting", set(cfg) - _SPARSIFY_KEYS)
     n_inputs, k = _count(cfg, "d_in"), _count(cfg, "k")
     if cfg.get("num_latents"):
@@ -169,7 +228,7 @@ def _from_sparsify(cfg: dict[str, Any], file: Path) -> _Imported:
     shapes |= dict.fromkeys(("encoder.weight", "W_dec"), (n_latents, n_inputs))
     parts = _checked(_read(file), shapes, k)
     W_enc, b_enc, b_dec = parts["encoder.weight"].T, parts["encoder.bias"], parts["b_dec"]
-    return _Imported(W_enc, parts["W_dec"], b_enc, b_dec, b_in=b_dec, k=k)
+    return _Imported(W_enc, parts["W_dec"], b_enc, b_dec, b_in=b_dec, cfg=cfg, k=k)
 
 
 def _option(cfg: dict[str, Any], key: str, *supported: Any) -> Any:

@@ -1,0 +1,40 @@
+"""An SAE's folder from the Hugging Face hub."""
+
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
+
+from seesae._messages import say_once
+from seesae.language._download import ModelUnavailable, _explained
+
+
+def hub_folder(name: str, subfolder: str, choose: Callable[[list[str]], list[str]]) -> Path:
+    """With the files that `choose` picks from the subfolder's, and the config.json of its run.
+
+    The hub is asked first, since another program may have cached the SAE without that config.
+    """
+    try:
+        import huggingface_hub as hub
+    except ImportError:
+        raise ModelUnavailable(
+            f"{name!r} is not a folder, and the hub needs: pip install '.[pretrained]'"
+        ) from None
+    inner = PurePosixPath(subfolder)
+    try:
+        info = hub.model_info(name, revision="main", timeout=hub.constants.HF_HUB_ETAG_TIMEOUT)
+    except Exception as error:  # its classes depend on the HTTP library of this version
+        if isinstance(cached := hub.try_to_load_from_cache(name, str(inner / "cfg.json")), str):
+            return Path(cached).parent
+        raise _explained(name, error) from None
+    paths = {PurePosixPath(file.rfilename) for file in info.siblings or []}
+    names = [str(path.relative_to(inner)) for path in paths if inner in path.parents]
+    if not names:
+        folders = sorted({str(path.parent) for path in paths} - {"."})
+        raise ValueError(f"{name} has no folder {subfolder!r}; it has {', '.join(folders[:20])}")
+    files = [*({inner.parent / "config.json"} & paths), *(inner / n for n in choose(names))]
+    say_once(f"Fetching {name}/{inner}")
+    try:
+        return Path([hub.hf_hub_download(name, str(file)) for file in files][-1]).parent
+    except Exception as error:
+        if getattr(error, "errno", None):  # such as a full disk
+            raise
+        raise _explained(name, error) from None
