@@ -380,6 +380,7 @@ def test_the_figure_stays_legible_with_many_and_awkward_names():
         figure.canvas.draw()
     first, second, third = (label.get_text() for label in figure.axes[0].get_yticklabels())
     assert (first, second) == ("_cost $ a_b $", "(row 3)") and third.endswith("… (row 4)")
+    assert figure.legends[0].get_window_extent().width < figure.bbox.width
     many = audit_sae(*planted()[:1], {"kind": np.arange(2000) % 50}, Picker())
     assert len(many.report) == 50 and len(draw_audit(many).axes[0].get_yticks()) == MOST_DRAWN
 

@@ -45,10 +45,10 @@ def draw_audit(audit: Audit) -> Figure:
     middle.barh(y, rows.untrained, 0.5, color=style.GREY, alpha=0.4, label="untrained SAE")
     for source, (colour, marker, shift) in _PROBES.items():
         scores = rows[f"from_{source}"]
-        right.scatter(scores, y + shift, 22, colour, marker=marker, label=f"from the {source}")
+        right.scatter(scores, y + shift, 22, colour, marker=marker, label=f"from {source}")
 
     for ax in (middle, right):
-        ax.vlines(rows.needed, y - 0.5, y + 0.5, style.BLACK, ":", "counts as read", lw=0.9)
+        ax.vlines(rows.needed, y - 0.5, y + 0.5, style.BLACK, ":", label="counts as read", lw=0.9)
         ax.set(xlabel="held-out correlation", xticks=[0, 0.5, 1])
         ax.set_xlim(min(-0.06, ax.dataLim.x0 - 0.06), 1.06)
     for ax in axes:
@@ -57,7 +57,7 @@ def draw_audit(audit: Audit) -> Figure:
     left.set(yticks=y, yticklabels=labels, ylim=(max(len(y), 1) - 0.5, -0.5))
     counts = {name: audit.report.reason.isin(kind[2]).sum() for name, kind in _OUTCOMES.items()}
     title = ", ".join(f"{count} {name}" for name, count in counts.items() if count)
-    return style.finish(figure, f"Features: {title or 'all are too rare'}")
+    return style.finish(figure, title or "Every feature is too rare")
 
 
 def _draw_floor(ax: Axes, audit: Audit, percent: pd.Series) -> None:
@@ -65,10 +65,10 @@ def _draw_floor(ax: Axes, audit: Audit, percent: pd.Series) -> None:
         [audit.predicted_floor, audit.largest_missed, audit.smallest_found], _LEAST_SHARE, 1
     )
     if not np.isnan([missed, found]).any():
-        label = "the floor's bracket" if missed < found else "found and lost overlap"
-        ax.axvspan(missed, found, color=style.PINK, alpha=0.25, lw=0, zorder=0, label=label)
-    quality = "too low" if audit.floor_lacks_a_term else "rough"
-    style.reference_line(ax, f"predicted floor ({quality})", x=guide)
+        label = "the floor's bracket" if missed < found else "found, lost overlap"
+        ax.axvspan(missed, found, color=style.SKY, alpha=0.25, lw=0, zorder=0, label=label)
+    label = "predicted, too low" if audit.floor_lacks_a_term else "predicted floor"
+    style.reference_line(ax, label, x=guide)
     low, high = np.log10([min([guide, *percent]), max([guide, *percent])])
     powers = np.arange(np.floor(low), np.ceil(high) + 1)
     style.log_axis(ax, "x", 10 ** powers[:: 1 + len(powers) // 5])

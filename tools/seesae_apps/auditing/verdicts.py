@@ -15,10 +15,10 @@ _REASONS = {  # in the order in which they are tried
     ),
     "under the control": (
         "is under the control: latent {latent} scores {score:.3f}, but an untrained SAE's best "
-        "scores {untrained:.3f}"
+        "scores {untrained:.3f} (a few latents together score {few_score:.3f})"
     ),
     "split": (
-        "is split over several latents: the best scores {score:.2f}, and {few_latents} together "
+        "is split: its best latent scores {score:.2f}, and latents {few_latents} together "
         "score {few_score:.2f}"
     ),
     "spread": (
