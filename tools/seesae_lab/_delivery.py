@@ -53,6 +53,20 @@ def read_record(folder: Path) -> dict[str, dict[str, str]]:
         return {}
 
 
+def names_written(folder: Path, *authors: str) -> list[str]:
+    """The files that these authors have in the folder, under the names that they got."""
+    record = read_record(folder)
+    return [
+        name for name in record if record[name]["author"] in authors and (folder / name).exists()
+    ]
+
+
+def names_to_be(delivery: Delivery, inputs: Collection[Path]) -> dict[str, str]:
+    """The name that each file will get, which is another than its own where an input has that."""
+    plan = _Plan(delivery, inputs)
+    return {wanted: plan._name_for(wanted) for wanted in delivery.files}
+
+
 def files_in(folder: Path) -> dict[str, Path]:
     """The files of a finished run, by their names within its folder."""
     found = (path for path in sorted(folder.rglob("*")) if path.is_file() and path.name != RECORD)

@@ -9,10 +9,10 @@ from typing import Any
 
 from seesae import files
 from seesae_lab import paths, provenance
-from seesae_lab._delivery import Delivery, deliver
+from seesae_lab._delivery import Delivery, deliver, names_written
 from seesae_lab._running_parameters import RunningParameters
 
-PARAMETERS = "parameters.json"
+PARAMETERS, SUMMARY, WARNINGS = "parameters.json", "summary.csv", "warnings.csv"
 
 
 class Outputs:
@@ -67,6 +67,10 @@ class Outputs:
             yield
         finally:
             self._author = ""
+
+    def names(self) -> list[str]:
+        """Of the notebook's files in the folder."""
+        return names_written(self.folder(), self.notebook, f"a cell of {self.notebook}")
 
     def _place(self, folder: Path, name: str, file: Path) -> None:
         author = self._author or f"a cell of {self.notebook}"

@@ -2,6 +2,7 @@
 
 import base64
 import math
+import os
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping
@@ -15,7 +16,7 @@ import pandas as pd
 from IPython.display import Markdown, display
 from matplotlib.figure import Figure
 
-from seesae._messages import in_live_notebook, mention_edits, say, say_once
+from seesae._messages import UNATTENDED, in_live_notebook, mention_edits, say, say_once
 from seesae.checks import check_choice
 from seesae.files import atomically, write_table
 from seesae.style import page_size
@@ -26,7 +27,7 @@ from seesae_lab._history import history_of
 from seesae_lab._intervals import FEW_SEEDS as FEW_SEEDS
 from seesae_lab._intervals import Estimate
 from seesae_lab._judging import RULES, Rule, why_undecided
-from seesae_lab._outputs import Outputs
+from seesae_lab._outputs import SUMMARY, WARNINGS, Outputs
 from seesae_lab._replay import Sweep
 from seesae_lab._running_parameters import SHARED, RunningParameters
 from seesae_lab.fingerprint import _Hidden
@@ -57,8 +58,10 @@ class Experiment:
         self._claims: dict[str, dict[str, Any]] = {}
         self._rules: dict[str, dict[str, Any]] = {}
         self._assigned: dict[str, Any] = {}
-        if in_live_notebook():
-            warnings.showwarning = _show_warning
+        self._cells: list[str] = namespace.get("In", [""])  # IPython adds each that runs
+        self._warnings: list[tuple[int, str]] = []  # each after the count of cells run by then
+        if in_live_notebook() or UNATTENDED in os.environ:
+            warnings.showwarning = self._show_warning
         mention_edits()
         use_one_thread()
         _restyle.use_style(_style_choice.current().style)
@@ -67,7 +70,7 @@ class Experiment:
 
     def __getstate__(self) -> dict[str, Any]:
         results = ("figures", "_saved", "_claims", "_rules", "_last_sweep")
-        return vars(self) | {"_history": None} | {name: {} for name in results}
+        return vars(self) | {"_history": None, "_cells": [""]} | {name: {} for name in results}
 
     def _fingerprinted(self, attribute: str = "") -> object:
         """What a function that is swept gets from `lab.attribute`."""
@@ -232,6 +235,29 @@ class Experiment:
         if not in_live_notebook():
             say(sentence)
 
+    def _show_warning(
+        self, message: Warning | str, kind: type[Warning], *_: Any, **__: Any
+    ) -> None:
+        """Those about the user's data or settings go on the page. The others vary by machine."""
+        is_for_page = issubclass(kind, UserWarning)
+        entry = len(self._cells), str(message)
+        if is_for_page and entry not in self._warnings:
+            self._warnings.append(entry)
+            display(Markdown(f"**Warning:** {markdown.escape(message)}"))
+        if not (is_for_page and in_live_notebook()):
+            say_once(f"{kind.__name__}: {message}")
+
+    def finish(self, summary: pd.DataFrame) -> None:
+        """A tool's last call: save summary.csv and warnings.csv for a sweep, and list the files."""
+        write_table(self.folder / SUMMARY, summary)
+        cells = self._cells  # one that ran again has given its warnings anew
+        given = dict.fromkeys(text for n, text in self._warnings if cells[n - 1] not in cells[n:])
+        write_table(self.folder / WARNINGS, pd.DataFrame({"warning": list(given)}))
+        # Under `seesae run` the folder is a temporary one, and the command says where they went.
+        where = f"in {markdown.escape(self.folder)}" if in_live_notebook() else "beside README.md"
+        names = ", ".join(f"`{name}`" for name in self._outputs.names())
+        display(Markdown(f"Warnings: {len(given)}. The files are {where}: {names}."))
+
     def claim(
         self,
         id: str,
@@ -350,7 +376,3 @@ class Experiment:
 def _stale(old: Mapping[str, Any], now: Mapping[str, Any]) -> str:
     changes = ", ".join(f"{k} = {value!r} (now {now.get(k)!r})" for k, value in old.items())
     return f"Stale: some or all of this was made with {changes}. Run all cells." if old else ""
-
-
-def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
-    say_once(f"{category.__name__}: {message}")

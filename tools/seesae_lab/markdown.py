@@ -10,9 +10,13 @@ from seesae_lab.claims import describe_interval
 
 
 def escape(text: object) -> str:
-    """Text that is drawn as typed, on one line."""
+    """Text that is drawn as typed, on one line.
+
+    JupyterLab looks for maths after it has undone the escapes, but never across an element's edge.
+    """
     special = r"[\\`*|<>$~&\[]|(?<![^\W_])_|_(?![^\W_])"  # _ within a word means nothing
-    return re.sub(special, r"\\\g<0>", " ".join(str(text).split()))
+    escaped = re.sub(special, r"\\\g<0>", " ".join(str(text).split()))
+    return re.sub(r"\\[\\$]", r"<span>\g<0></span>", escaped)
 
 
 def table(frame: pd.DataFrame) -> str:

@@ -50,6 +50,29 @@ def call(model: nn.Module, batch: Batch) -> Any:
     return model(batch.to(device))
 
 
+def padded_on_the_right(batch: Batch) -> tuple[Batch, Tensor | None]:
+    """A tokenizer's batch with its padding moved last, and each position's new place, if any moved.
+
+    Most models of transformers count positions from the first column, padding or not.
+    """
+    if not isinstance(batch, dict) or {"position_ids", "decoder_input_ids"} & set(batch):
+        return batch, None
+    mask = batch.get("attention_mask")
+    if not isinstance(mask, Tensor) or mask.ndim != 2 or (mask[:, :-1] >= mask[:, 1:]).all():
+        return batch, None
+    order = (mask.cpu() == 0).argsort(dim=1, stable=True)
+    names = ("input_ids", "inputs_embeds", "attention_mask", "token_type_ids")
+    moved = {name: reordered(batch[name], order) for name in names if batch.get(name) is not None}
+    return batch | moved, order.argsort(dim=1)
+
+
+def reordered(values: Tensor, order: Tensor) -> Tensor:
+    """(examples, positions, ...), with each example's positions in its own order."""
+    if values.shape[:2] != order.shape:
+        raise ValueError(f"shape {tuple(values.shape)} has no positions second: pad on the right")
+    return values[torch.arange(len(order))[:, None], order]
+
+
 def real_positions(batch: Batch, output: Tensor) -> Tensor:
     """Which positions of `output` (examples, positions, units) are not padding."""
     for name, mask in batch.items() if isinstance(batch, dict) else ():

@@ -32,7 +32,8 @@ def collect_activations(
 
     `pool` reduces a layer of (examples, positions, units), leaving out the padding that a batch's
     mask marks: "mean", "max", "first", "last", or "tokens" for a row for each position. Without
-    it, batches of different lengths are joined with NaN for padding.
+    it, batches of different lengths are joined with NaN for padding. In a model of
+    transformers, each example comes out as if it ran alone, whichever side it is padded on.
     """
     check_count("batch_size", batch_size)
     if pool is not None:
@@ -51,12 +52,19 @@ def collect_activations(
         return seen[0]
 
     outputs, masks, axis = [], [], None
+    owners = [name for name, module in model.named_modules() if hasattr(module, "main_input_name")]
+    in_transformers = any(not name or f"{layer}.".startswith(f"{name}.") for name in owners)
     with _hooked(model, layer, keep):
         stream = _batches.batches(model, inputs, batch_size)
         for batch in progress(stream, "batches", delay=10, leave=False):
-            output = read(batch)
+            given, places = batch, None
+            if in_transformers:
+                given, places = _batches.padded_on_the_right(batch)
+            output = read(given)
             axis = _example_axis(model, layer, batch, output, read) if axis is None else axis
             output = output.movedim(axis, 0)
+            if places is not None and output.ndim > 2:
+                output = _batches.reordered(output, places)
             if pool and output.ndim != 3:
                 raise ValueError(
                     f"pool needs (examples, positions, units), and layer {layer!r} gives "

@@ -74,7 +74,10 @@ def _cached(name: str, revision: str) -> Path | None:
     try:
         hub.utils.validate_repo_id(name)
     except ValueError:
-        raise ValueError(f"{name!r} is neither a folder nor a model's name on the hub") from None
+        raise ValueError(
+            f"{name!r} is neither a folder nor a model's name on the hub (there is no folder "
+            f"{Path(name).expanduser().absolute()})"
+        ) from None
     config = hub.try_to_load_from_cache(name, "config.json", revision=revision)
     if not isinstance(config, str):
         return None
@@ -114,7 +117,7 @@ def _explained(name: str, error: Exception) -> ValueError:
     if status in REFUSED:
         return _NotServed(
             f"{name!r} is not a folder, and the hub does not serve it (HTTP {status}): check the "
-            "name, and log in if the model is private or gated"
+            f"name, and log in if the model is private or gated. A folder would be in {Path.cwd()}"
         )
     cause = f"HTTP {status}" if status else type(error).__name__
     return ModelUnavailable(f"{name} is not cached, and the hub cannot be reached ({cause})")

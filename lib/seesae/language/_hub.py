@@ -21,15 +21,34 @@ def loading(what: str, name: str) -> Iterator[tuple[Any, str]]:
         raise ModelUnavailable(
             "this needs the pretrained extra: pip install '.[pretrained]'"
         ) from None
-    transformers.logging.set_verbosity_error()  # or it reports each head that is not needed
-    transformers.logging.disable_progress_bar()
     try:
-        yield transformers, str(model_folder(str(name)))
+        with _quietly(transformers.logging):
+            yield transformers, str(model_folder(str(name)))
     except ModelUnavailable:
         raise
     except (OSError, ValueError, SafetensorError) as error:
         cause = str(error).strip().partition("\n")[0]
         raise ValueError(f"cannot load the {what} {str(name)!r}: {cause}") from None
+
+
+@contextmanager
+def _quietly(logging: Any) -> Iterator[None]:
+    """Or transformers reports each head that is not needed. Its switch for bars sets the hub's."""
+    from huggingface_hub import utils as hub
+
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    hub_had_none = hub.are_progress_bars_disabled()
+    logging.set_verbosity_error()
+    if had_bars:
+        logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()
+            if hub_had_none:
+                hub.disable_progress_bars()
 
 
 def load_model(auto_class: Any, folder: str, device: str) -> Any:

@@ -3,20 +3,19 @@
 `python -m seesae.language.documents` samples the committed documents again.
 """
 
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from safetensors.torch import load_file, save
-from torch import Tensor, nn
+from torch import Tensor
 
 from seesae._messages import progress
 from seesae._speedups import remembered
 from seesae.checks import _check_memory, check_count
 from seesae.files import atomically
+from seesae.language.activations import block_output
 from seesae.language.models import fetch_models, load_language_model
 
 LENGTH = 64  # tokens in a document, after the one that starts it
@@ -88,30 +87,12 @@ def _only_the_drawn(draws: Tensor, end: int, so_far: Tensor, logits: Tensor) -> 
     return torch.full_like(logits, -torch.inf).scatter(1, drawn, 0.0)
 
 
-class _Enough(Exception):
-    """Ends a forward pass at the block that is wanted."""
-
-
-@torch.no_grad()
 def _read(model: str, tokens: Tensor, layer: int, device: str) -> Tensor:
     network, _ = load_language_model(model, device)
-    config, outputs = network.config, []
-    check_count("layer", layer, most=config.num_hidden_layers)
-    _check_memory(f"a layer on {tokens.numel():,} tokens", 16 * tokens.numel() * config.hidden_size)
-    lists = [m for m in network.modules() if isinstance(m, nn.ModuleList)]
-    blocks = next((m for m in lists if len(m) == config.num_hidden_layers), None)
-    if blocks is None:
-        raise ValueError(f"{config.model_type} is not supported: it has no list of blocks")
-
-    def keep(block: nn.Module, inputs: Any, output: Any) -> None:
-        outputs.append((output[0] if isinstance(output, tuple) else output)[:, 1:].cpu())
-        raise _Enough
-
-    blocks[layer - 1].register_forward_hook(keep)
-    for batch in progress(tokens.to(device).split(16), f"layer {layer}", mininterval=5):
-        with suppress(_Enough):
-            network(batch, use_cache=False)
-    return torch.cat(outputs)
+    n_values = tokens.numel() * network.config.hidden_size
+    _check_memory(f"a layer on {tokens.numel():,} tokens", 16 * n_values)
+    batches = progress(tokens.split(16), f"layer {layer}", delay=5, mininterval=5)
+    return torch.cat([block_output(network, batch, layer)[:, 1:].cpu() for batch in batches])
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -35,13 +36,17 @@ def load_language_model(
     """
     with loading("language model", name) as (transformers, folder):
         auto_class = transformers.AutoModelForCausalLM if with_head else transformers.AutoModel
+        build = partial(auto_class.from_config, trust_remote_code=False)
+        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        saved_as = (config.architectures or [""])[0]
+        if saved_as.endswith("EncoderModel") and not with_head and hasattr(transformers, saved_as):
+            auto_class = build = getattr(transformers, saved_as)  # such as T5 without its decoder
         if random_seed is None:
             model = load_model(auto_class, folder, device)
         else:
-            config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(int(random_seed))
-                model = auto_class.from_config(config, trust_remote_code=False)
+                model = build(config)
             model = model.float().to(device).eval()
         if model.main_input_name != "input_ids":
             raise ValueError(f"{model.config.model_type} does not take text")

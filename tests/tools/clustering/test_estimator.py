@@ -1,12 +1,13 @@
 """The estimator's contract, and awkward arrays."""
 
 import copy
+import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from sklearn.datasets import load_wine, make_blobs, make_moons
+from sklearn.datasets import load_iris, load_wine, make_blobs, make_moons
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 from sklearn.pipeline import make_pipeline
@@ -311,3 +312,12 @@ def test_standardising_undoes_units(recipe):
     np.testing.assert_allclose(
         (model.anchors_[:, :2] / [1e-4, 1e200]).std(0), BLOBS.std(0), rtol=0.2
     )
+
+
+def test_a_count_that_one_witness_alone_supports_is_said_in_words():
+    rng, groups = np.random.default_rng(0), np.arange(600)[:, None] % 2
+    with warnings.catch_warnings(action="error"):
+        apart = SAEClustering(random_state=0).fit(rng.normal(size=(600, 2)) + 30 * groups)
+    assert apart.evidence_.describe() == "The witnesses agree that the count of clusters is 2."
+    with pytest.warns(UserWarning, match="disagree .* 3 by the peaks.* compare n_clusters=2"):
+        SAEClustering(random_state=0).fit(load_iris().data)

@@ -159,8 +159,10 @@ def test_in_a_real_kernel_captions_show_and_nothing_but_errors_is_red(tmp_path):
     talk = (
         "import warnings\nlab.say('Hello.')\nwarnings.warn('Careful.')\nwarnings.warn('Careful.')"
     )
+    mended = "if 'seen' not in dir():\n    warnings.warn('Mended.')\nseen = True"
+    end = [talk, mended, mended, "import pandas\nlab.finish(pandas.DataFrame({'a': [1]}))"]
     try:
-        for cell in (PARAMETERS, "# Parameters\nmine = 1", START, OPTIONS, SWEEP, FIGURE, talk):
+        for cell in (PARAMETERS, "# Parameters\nmine = 1", START, OPTIONS, SWEEP, FIGURE, *end):
             reply = client.execute_interactive(
                 cell, allow_stdin=True, output_hook=outputs.append, timeout=120
             )
@@ -171,7 +173,13 @@ def test_in_a_real_kernel_captions_show_and_nothing_but_errors_is_red(tmp_path):
     contents = [message["content"] for message in outputs]
     assert not [c for c in contents if c.get("name") == "stderr"]
     shown = [c.get("text") or c.get("data", {}).get("text/markdown", "") for c in contents]
-    for words in ("*A caption.*", "Hello.", "Careful."):
+    for words in (
+        "*A caption.*",
+        "Hello.",
+        "Careful.",
+        "Mended.",
+        "Warnings: 1. The files are in /",
+    ):
         assert "".join(shown).count(words) == 1
 
 

@@ -83,6 +83,16 @@ class Evidence:
     def count(self) -> int:
         return max(self.votes.values())
 
+    def describe(self) -> str:
+        """Whether the witnesses agree, in words."""
+        if len(counts := sorted(set(self.votes.values()))) == 1:
+            return f"The witnesses agree that the count of clusters is {self.count}."
+        votes = ", ".join(f"{count} by the {witness}" for witness, count in self.votes.items())
+        return (
+            f"The witnesses disagree on the count of clusters: {votes}. The highest stands, since "
+            f"each misses some shapes, but it may be too high: compare n_clusters={counts[-2]}."
+        )
+
 
 def weigh_counts(survey: Survey, verbose: bool = False) -> Evidence:
     survey = survey._of(_without_copies(survey.points))

@@ -60,6 +60,7 @@ class SAEClustering(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
     ----------
     n_clusters : int or "auto"
         "auto" chooses the count without labels or an SAE, and keeps its reasons in `evidence_`.
+        It warns if only one of its three witnesses supports the count.
     recipe : "adaptive", "trained" or "paper"
     n_anchors : int or None
         The most anchors to use. None is 1000, or 100 for the paper recipe.
@@ -133,6 +134,8 @@ class SAEClustering(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         number[used] = np.arange(len(used))
         self.model_, self.n_clusters_ = model.keep(used), len(used)
         self.labels_ = number[_settle(labels)]
+        if self.evidence_ and list(self.evidence_.votes.values()).count(self.evidence_.count) == 1:
+            warnings.warn(self.evidence_.describe(), stacklevel=2)
         if len(used) < needed:
             message = f"found {len(used)} clusters, not the {needed} asked for: "
             cause = "the other features won no row, as happens with few distinct rows"

@@ -1,6 +1,7 @@
 """A user's own activations and features, read and checked for `probe_features`."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,10 +9,10 @@ import numpy as np
 import pandas as pd
 from safetensors import SafetensorError
 
-from seesae._messages import say_once
 from seesae.checks import as_array, check_choice, check_count
 from seesae.files import _open_tensors
-from seesae_apps.tables.reading import MISSING, find_column, numbers
+from seesae_apps.probing.report import _check_features, correlated_pairs
+from seesae_apps.tables.reading import MISSING, _check_file, find_column, numbers
 
 MAX_VALUES, MAX_UNITS = 500_000_000, 16_384  # of the activations
 MAX_FEATURES, MAX_CLASSES = 100, 1000
@@ -23,8 +24,7 @@ def read_activations(path: str | Path, tensor: str | None = None) -> np.ndarray:
     """A matrix (examples, units) from a .npy file, or the named `tensor` of a safetensors file."""
     path = Path(path).expanduser()
     check_choice("type of activations file", path.suffix.lower(), (".npy", ".safetensors"))
-    if not path.is_file():
-        raise ValueError(f"there is no file {str(path)!r}")
+    _check_file(path)
     if path.suffix.lower() == ".npy":
         try:
             rep: np.ndarray = np.lib.format.open_memmap(path, mode="r")  # never unpickles
@@ -51,6 +51,7 @@ def feature_classes(
     """The features of a table from `read_table`, as classes, for `n_rows` rows of activations.
 
     `columns` picks them, by default all. Those in `continuous` are cut into `n_bins` quantiles.
+    It warns of a tiny class, which may be a mistyped label, and of correlated features.
     """
     check_count("n_bins", n_bins, least=2)
     _check_rows(table, n_rows)
@@ -61,7 +62,15 @@ def feature_classes(
         raise ValueError(
             f"{len(names)} features is over the limit of {MAX_FEATURES}: set `columns`"
         )
-    return pd.DataFrame({n: _classes(table, n, n_bins if n in binned else None) for n in names})
+    found = pd.DataFrame({n: _classes(table, n, n_bins if n in binned else None) for n in names})
+    _check_features(found, n_rows)
+    for one, other, strength in correlated_pairs(found).head(20).to_numpy():
+        warnings.warn(
+            f"{one} and {other} are correlated (Cramér's V {strength:.2f}), so each is credited "
+            "with some of the other's variance.",
+            stacklevel=2,
+        )
+    return found
 
 
 def _check_rows(table: pd.DataFrame, n_rows: int) -> None:
@@ -110,7 +119,8 @@ def _words(table: pd.DataFrame, name: str) -> pd.Series:
     words = words.mask(table[name].isna() | (words == ""))
     for word in words.dropna().unique():
         if word.lower() in set(MISSING) - {"none", "-"}:
-            say_once(f"In feature {name!r}, {word!r} counts as a class, not as a missing value.")
+            message = f"In feature {name!r}, {word!r} counts as a class, not as a missing value."
+            warnings.warn(message, stacklevel=2)
     return words
 
 

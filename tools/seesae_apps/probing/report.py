@@ -1,5 +1,6 @@
 """A full account of what several features explain, for features that may be correlated."""
 
+import warnings
 from collections.abc import Sequence
 from itertools import combinations
 
@@ -10,11 +11,12 @@ from scipy.stats import chi2_contingency
 from scipy.stats.contingency import association
 
 from seesae._messages import progress
-from seesae.checks import as_matrix
+from seesae.checks import as_array, as_matrix
 from seesae.probes.ridge import Ridge
 
 N_RESAMPLES = 1000
 CHUNK = 4096  # rows at a time, to bound memory
+_TINY_ROWS, _TINY_SHARE = 5, 0.01  # a class under either is tiny; the share is of the largest
 OUTSIZED = 10  # times the median row's squared distance from the mean
 
 
@@ -36,11 +38,16 @@ def probe_features(
     shared     variance - unique
     decodable  the accuracy of a ridge classifier, as a mean over classes, beside `chance`
     """
+    _check_features(features, len(rep))
     rng, (fit_rows, test_rows) = np.random.default_rng([seed, 1]), split_rows(len(rep), seed)
     fit, test = (as_matrix("activations", rep[rows]) for rows in (fit_rows, test_rows))
     if not np.ptp(test, axis=0).any():
         raise ValueError(
             "the activations are the same in every row: there is no variance to explain"
+        )
+    for finding in massive_activations(as_array(rep)):
+        warnings.warn(
+            f"{finding} Every share is mostly about that. Counts start at 0.", stacklevel=2
         )
     mean = fit.mean(axis=0)
     fit -= mean
@@ -84,6 +91,11 @@ def probe_features(
     return pd.DataFrame(rows)
 
 
+def describe_classes(features: pd.DataFrame) -> list[str]:
+    """A sentence for each feature, with every class and its count of rows."""
+    return [f"Classes of {name}: {_listed(features[name].value_counts())}." for name in features]
+
+
 def correlated_pairs(features: pd.DataFrame) -> pd.DataFrame:
     """Pairs of features whose Cramér's V is over 0.1, and beyond chance (χ² test, p < 0.001)."""
     rows = []
@@ -116,6 +128,29 @@ def massive_activations(rep: np.ndarray) -> list[str]:
         if len(rows) > 2 and len(gaps) == 1 and gaps[0] > 1:
             found[-1] += f" They are position {rows[0] % gaps[0]} of every {gaps[0]}."
     return found
+
+
+def _check_features(features: pd.DataFrame, n_rows: int) -> None:
+    if len(features) != n_rows:
+        raise ValueError(
+            f"the activations have {n_rows} rows but the features have {len(features)}: they must "
+            "be the same examples in the same order"
+        )
+    for name in features:
+        if features[name].isna().any():
+            raise ValueError(f"feature {name!r} is missing in row {features[name].isna().idxmax()}")
+        counts = features[name].value_counts().loc[lambda counts: counts > 0]
+        if len(tiny := counts[counts < max(_TINY_ROWS, _TINY_SHARE * counts.max())]):
+            warnings.warn(
+                f"Feature {name!r} has very few rows of {_listed(tiny)}. Each class weighs the "
+                "same in an accuracy: correct a mistyped label, or merge or drop a rare one.",
+                stacklevel=3,
+            )
+
+
+def _listed(counts: pd.Series) -> str:
+    names = [f"{value:.15g}" if isinstance(value, float) else repr(value) for value in counts.index]
+    return ", ".join(f"{name} ({count:,})" for name, count in zip(names, counts, strict=True))
 
 
 def _one_hot(columns: Sequence[np.ndarray], rows: np.ndarray) -> sparse.csr_array:

@@ -1,5 +1,6 @@
 """What each layer of a language model holds about whole texts."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,14 +10,18 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from seesae.checks import _check_memory, as_matrix, check_choice, check_count
+from seesae._messages import progress
+from seesae.checks import _check_memory, as_matrix, check_choice
+from seesae.language.activations import all_layers, is_causal
+from seesae.language.tokens import length_limit, tokenize
 from seesae.probes.ridge import Ridge
 from seesae_apps.probing.inputs import LEAST_ROWS
-from seesae_apps.probing.report import split_rows
+from seesae_apps.probing.report import _check_features, _one_hot, split_rows
 from seesae_apps.tables.reading import find_column
 
 POOLINGS = ("mean", "last", "first", "max")
 _BATCH_TOKENS = 2048
+_N_SHUFFLES = 20
 _ROUNDING = 1e-5  # float32 values that differ by less than this share of the largest are the same
 
 
@@ -29,17 +34,26 @@ class PooledTexts:
 
 
 def split_texts(table: pd.DataFrame, column: str) -> tuple[list[str], pd.DataFrame]:
-    """The texts in a table from `read_table`, and its other columns, less the rows with no text."""
+    """The texts in a table from `read_table`, and its other columns, less the rows with no text.
+
+    Spaces round a text are dropped, as they are round a class.
+    """
     column = find_column(table, column)
-    table = table[table[column].fillna("").astype(str).str.strip() != ""]
+    texts = table[column].fillna("").astype(str).str.strip()
+    empty, table, texts = table.index[texts == ""], table[texts != ""], texts[texts != ""]
     if len(table) < LEAST_ROWS:
         raise ValueError(f"column {column!r} has {len(table)} texts, and {LEAST_ROWS} are needed")
     if table.shape[1] == 1:
         raise ValueError(f"the table has no feature beside {column!r}: check `separator`")
-    return list(table[column].astype(str)), table.drop(columns=column)
+    if len(empty):
+        message = f"Rows left out for having no text: {len(empty):,}, starting with row {empty[0]}."
+        warnings.warn(message, stacklevel=2)
+    if n_repeats := texts.duplicated().sum():
+        message = f"{n_repeats:,} of the texts repeat another, which flatters every number."
+        warnings.warn(message, stacklevel=2)
+    return list(texts), table.drop(columns=column)
 
 
-@torch.no_grad()
 def pool_texts(
     model: Any,
     tokenizer: Any,
@@ -47,37 +61,50 @@ def pool_texts(
     pooling: str = "mean",
     max_tokens: int | None = None,
 ) -> PooledTexts:
-    """Each hidden state, pooled over each text's tokens. Of an encoder-decoder, the encoder's.
+    """Each layer, pooled over each text's tokens. Of an encoder-decoder, the encoder's.
 
     Only texts of one length share a batch, so nothing is ever padded. A causal model's first
     position is massive whatever stands there, so a start token takes it, and is left out.
+    A text that is too long loses its end, or its start if that is the tokenizer's side to cut.
     """
     check_choice("pooling", pooling, POOLINGS)
-    if isinstance(texts, str) or not len(texts) or not all(isinstance(t, str) for t in texts):
-        raise ValueError("texts must be a list of one or more strings")
-    reader = model.get_encoder() if model.config.is_encoder_decoder else model
-    one, other = (_hidden_states(reader, [[3, 4, 5, last]]) for last in (6, 7))
-    is_causal = _are_same(np.stack([state[-1][0, 0].cpu() for state in (one, other)]))
-    limit = _length_limit(model, tokenizer, max_tokens)
-    tokens, n_cut = _tokens(tokenizer, list(texts), limit, is_causal)
+    causal, limit = is_causal(model), length_limit(model, tokenizer, max_tokens)
+    head, bodies, tail = tokenize(tokenizer, texts, causal)
+    if (room := limit - len(head) - len(tail)) < 1:
+        raise ValueError(f"the special tokens leave no room for text in {limit} tokens")
+    lost = "start" if tokenizer.truncation_side == "left" else "end"
+    tokens = [head + (body[-room:] if lost == "start" else body[:room]) + tail for body in bodies]
+    if n_cut := sum(len(body) > room for body in bodies):
+        message = f"{n_cut:,} of the texts were cut to {limit:,} tokens, and lost their {lost}."
+        warnings.warn(message, stacklevel=2)
 
-    shape = (len(one), len(tokens), one[0].shape[-1])
+    first = all_layers(model, torch.tensor(tokens[:1]))
+    shape = (len(first), len(tokens), first[0].shape[-1])
     _check_memory(f"the activations of {len(tokens):,} texts", 4 * int(np.prod(shape)))
     layers, lengths = np.empty(shape, np.float32), np.array([len(row) for row in tokens])
+    batches = []
     for length in np.unique(lengths):
         rows, size = np.flatnonzero(lengths == length), max(1, _BATCH_TOKENS // length)
-        for batch in np.split(rows, range(size, len(rows), size)):
-            states = _hidden_states(reader, [tokens[row] for row in batch])
-            for layer, state in zip(layers, states, strict=True):
-                layer[batch] = _pooled(state[:, 1:] if is_causal else state, pooling).cpu()
-    return PooledTexts(layers, is_causal, n_cut, limit)
+        batches += np.split(rows, range(size, len(rows), size))
+    for batch in progress(batches, "texts", delay=10, leave=False):
+        states = all_layers(model, torch.tensor([tokens[row] for row in batch]))
+        for layer, state in zip(layers, states, strict=True):
+            layer[batch] = _pooled(state[:, 1:] if causal else state, pooling).cpu()
+    return PooledTexts(layers, causal, n_cut, limit)
 
 
 def probe_layers(layers: np.ndarray, features: pd.DataFrame, seed: int = 0) -> pd.DataFrame:
-    """A row for each layer and feature, with three of the columns of `probe_features`.
+    """A row for each layer and feature, for `layers` of shape (layers, texts, units).
+
+    share      of the layer's variance that the feature explains alone, over all the texts. It is
+               the adjusted R², which is 0 on average for a feature with no effect
+    shuffled   the highest share among shuffles of its labels: the level of no effect
+    variance, decodable, chance    as in `probe_features`. With few texts `variance` is too low
 
     A layer that is the same for every text, as the embedding of [CLS] is, has no rows.
     """
+    for n_rows in {len(rep) for rep in layers}:
+        _check_features(features, n_rows)
     fit_rows, test_rows = split_rows(len(features), seed)
     codes, rows = {name: pd.factorize(features[name])[0] for name in features}, []
     for name, y in codes.items():
@@ -88,8 +115,10 @@ def probe_layers(layers: np.ndarray, features: pd.DataFrame, seed: int = 0) -> p
         fit, test = rep[fit_rows], rep[test_rows]
         if _are_same(fit) or _are_same(test):
             continue
-        ridge = Ridge(fit, test)
+        ridge, rng = Ridge(fit, test), np.random.default_rng([seed, 1])
+        centred = rep - rep.mean(axis=0)
         for name, y in codes.items():
+            shuffles = (rng.permutation(y) for _ in range(_N_SHUFFLES))
             rows.append(
                 {
                     "layer": layer,
@@ -97,6 +126,8 @@ def probe_layers(layers: np.ndarray, features: pd.DataFrame, seed: int = 0) -> p
                     "variance": _variance(fit, y[fit_rows], test, y[test_rows]),
                     "decodable": ridge.accuracy(y[fit_rows], y[test_rows]),
                     "chance": 1 / len(np.unique(y[test_rows])),
+                    "share": _share(centred, y),
+                    "shuffled": max(_share(centred, shuffle) for shuffle in shuffles),
                 }
             )
     if not rows:
@@ -107,61 +138,18 @@ def probe_layers(layers: np.ndarray, features: pd.DataFrame, seed: int = 0) -> p
     return pd.DataFrame(rows)
 
 
+def _share(centred: np.ndarray, y: np.ndarray) -> float:
+    """1 - (variance within classes) / (variance), each with its own degrees of freedom."""
+    sums, counts = _one_hot([y], np.arange(len(y))).T @ centred, np.bincount(y)
+    within = 1 - (np.square(sums).sum(axis=1) / counts).sum() / np.vdot(centred, centred)
+    return float(1 - within * (len(y) - 1) / (len(y) - len(counts)))
+
+
 def _variance(fit: np.ndarray, y_fit: np.ndarray, test: np.ndarray, y_test: np.ndarray) -> float:
     """Pooled R². A class that the fitting half lacks is predicted by the mean."""
     means = pd.DataFrame(fit).groupby(y_fit).mean().reindex(y_test).to_numpy()
     predicted = np.where(np.isnan(means), fit.mean(axis=0), means)
     return float(1 - np.square(test - predicted).sum() / np.square(test - test.mean(axis=0)).sum())
-
-
-def _hidden_states(reader: Any, tokens: list[list[int]]) -> list[Tensor]:
-    """(texts, tokens, units) for each layer."""
-    ids = torch.tensor(tokens, device=next(reader.parameters()).device)
-    refusal = f"{reader.config.model_type} is not supported"
-    try:
-        output = reader(
-            input_ids=ids, attention_mask=torch.ones_like(ids), output_hidden_states=True
-        )
-        states = list(output.hidden_states)
-    except (AttributeError, TypeError, ValueError) as error:
-        raise ValueError(f"{refusal}: it gives no hidden states for text alone") from error
-    shapes = {tuple(state.shape) for state in states}
-    if shapes != {(*ids.shape, states[0].shape[-1])}:
-        raise ValueError(f"{refusal}: its layers differ in width, or do not keep every token")
-    return [state.float() for state in states]
-
-
-def _length_limit(model: Any, tokenizer: Any, max_tokens: int | None) -> int:
-    limits = [tokenizer.model_max_length, 2**31]  # a tokenizer with no limit says 1e30
-    if (positions := getattr(model.config, "max_position_embeddings", None) or 0) > 0:
-        # RoBERTa and its kin count positions from after the pad token's number.
-        pad = getattr(getattr(model.base_model, "embeddings", None), "padding_idx", None)
-        limits.append(positions if pad is None else positions - pad - 1)
-    if max_tokens is not None:
-        check_count("max_tokens", max_tokens, least=3)  # two may be special
-        limits.append(max_tokens)
-    return int(min(limits))
-
-
-def _tokens(
-    tokenizer: Any, texts: list[str], limit: int, is_causal: bool
-) -> tuple[list[list[int]], int]:
-    """Each text's tokens, and how many texts were cut."""
-    bare = tokenizer(texts, add_special_tokens=False).input_ids
-    if [] in bare:
-        raise ValueError(f"text {bare.index([])} (counting from 0) has no tokens: leave it out")
-    if is_causal:
-        start = _start_token(tokenizer)
-        return [[start, *row][:limit] for row in bare], sum(len(row) >= limit for row in bare)
-    room = limit - tokenizer.num_special_tokens_to_add()
-    tokens = tokenizer(texts, truncation=True, max_length=limit).input_ids
-    return tokens, sum(len(row) > room for row in bare)
-
-
-def _start_token(tokenizer: Any) -> int:
-    """The one that the tokenizer adds by itself, or else what separates documents or lines."""
-    known = [*tokenizer("").input_ids, tokenizer.bos_token_id, tokenizer.eos_token_id]
-    return next(t for t in [*known, *tokenizer("\n").input_ids, 0] if t is not None)
 
 
 def _pooled(state: Tensor, pooling: str) -> Tensor:

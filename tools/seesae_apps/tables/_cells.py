@@ -16,6 +16,8 @@ ANY_NUMBER = (
 )
 
 _NUMBER = re.compile(ANY_NUMBER)
+# What a calculation leaves in place of a number: #DIV/0! and its kin in any language, or infinity.
+_FAILED = re.compile(r"#[^\sa-z]+[!?]|#N/?[DV]|Err:\d+|[-+]?[iI]nf(inity)?")
 _UNIT = re.compile(
     r"[(\[].*[)\]]|in \w+|\S{0,8}[/°%µμ²³^$€£¥]\S{0,8}|[kcdmn]?(m|g|l|s|v|w|j|hz|pa|mol)[23]?"
     r"|h|hrs?|min|sec|yrs?|in|ft|lbs?|oz|deg ?[cf]?|rad|ppm|bpm|rpm|mph|kwh|kcal|hpa|mmhg|db|bar"
@@ -26,7 +28,8 @@ _UNIT = re.compile(
 
 
 def is_number(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell.strip()))
+    """Or a failed one, which marks a row of data as well."""
+    return bool(_NUMBER.fullmatch(cell.strip()) or _FAILED.fullmatch(cell.strip()))
 
 
 def is_word(cell: str) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 
 from pandas.io.common import get_handle
 
-from seesae_apps.tables._cells import MISSING, SAMPLE, Note, are_numbers, is_number, is_word, quote
+from seesae_apps.tables._cells import SAMPLE, Note, are_numbers, is_number, is_word, quote
 
 SPACE = r"\s+"
 _NAMED = {"tab": "\t", r"\t": "\t", "space": SPACE, "comma": ",", "semicolon": ";"}
@@ -38,8 +38,7 @@ class Record:
         """It starts as a comment does. So may a row of data: a colour, a tag."""
         if not self.lines[0].lstrip().startswith(("#", "//")):
             return False
-        first = self.cells[0].strip().lower()
-        return first not in MISSING and not re.fullmatch(r"#[a-z/0]+[!?]", first)  # "#DIV/0!"
+        return is_word(self.cells[0])  # and not #N/A or #DIV/0!
 
 
 class Shape:
@@ -207,7 +206,8 @@ def _sniffed(sample: Sequence[str]) -> Iterator[str]:
 
 
 def _reader(lines: Sequence[str], separator: str, quotes: bool | None, strict: bool = False) -> Any:
-    padded = any(f'{separator} "' in line for line in lines[:SAMPLE])
+    spaced = {f"{separator} " in line for line in lines[1:SAMPLE] if separator in line}
+    padded = spaced == {True} or any(f'{separator} "' in line for line in lines[:SAMPLE])
     if separator == SPACE:
         lines = [line.replace("\t", " ").strip() + "\n" for line in lines]
         separator, padded = " ", True

@@ -17,12 +17,16 @@ from seesae.checks import check_choice, check_count
 from seesae_apps.tables._cells import ANY_NUMBER as ANY_NUMBER
 from seesae_apps.tables._cells import ID_NAME as ID_NAME
 from seesae_apps.tables._cells import MISSING as MISSING
-from seesae_apps.tables._cells import is_word
+from seesae_apps.tables._cells import SAMPLE, is_word
 from seesae_apps.tables._contents import decimal_mark, note_dates, parse, without_totals
 from seesae_apps.tables._layout import lay_out
 from seesae_apps.tables._lines import read_lines
 
 MAX_BYTES = 2 * 1024**3
+_EMBED_FIRST = (
+    "Text needs embeddings first: save `pool_texts(*load_language_model(name), texts).layers[-1]` "
+    "as columns beside it (import them from seesae_apps.probing.text and seesae.language.models)"
+)
 
 
 def read_table(
@@ -54,8 +58,7 @@ def read_table(
     if header_row not in ("auto", None):
         check_count("header_row, unless it is 'auto' or None,", header_row, most=10**6)
         header_row = int(header_row or 1)
-    if not path.is_file():
-        raise ValueError(f"there is no file {str(path)!r}")
+    _check_file(path)
     if (size := path.stat().st_size) > MAX_BYTES:
         raise ValueError(f"{path.name} has {size:,} bytes, and the limit is {MAX_BYTES:,}")
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".parquet", ".npz"):
@@ -113,17 +116,46 @@ def numbers(table: pd.DataFrame, column: str) -> pd.Series:
 
 
 def numeric_columns(table: pd.DataFrame, columns: Sequence[str] | None = None) -> pd.DataFrame:
-    """The named columns as `numbers`, or else all that hold measurements, not text or ids."""
+    """The named columns as `numbers`, or else all that hold measurements, not text or ids.
+
+    A column that was not named, and holds all-different whole numbers as ids do, gets a warning.
+    So do empty cells.
+    """
     if columns is None:
         names = [name for name in table.columns if _is_measurement(table, name)]
     else:
         names = list(dict.fromkeys(find_column(table, name) for name in columns))
+    texts = (name for name in names or table if _is_text(table, name))
+    if not any(_is_measurement(table, name) for name in names) and (text := next(texts, None)):
+        raise ValueError(f"no column holds measurements, and {text!r} holds text. {_EMBED_FIRST}")
     if not names:
         raise ValueError(
             f"none of the columns {', '.join(map(repr, table.columns[:20]))} holds measurements: "
             "check `separator` and `header_row`, or name some in `columns`"
         )
-    return pd.DataFrame({name: numbers(table, name) for name in names})
+    values = pd.DataFrame({name: numbers(table, name) for name in names})
+    if columns is None and (ids := [name for name in names if _could_be_ids(values[name])]):
+        only_text = ids == names and any(_is_text(table, name) for name in table)
+        remedy = _EMBED_FIRST if only_text else "If so, name the other columns in `columns`"
+        warnings.warn(
+            f"All-different whole numbers are used as measurements in {', '.join(map(repr, ids))}. "
+            f"They may be ids, which would hide the clusters. {remedy}.",
+            stacklevel=2,
+        )
+    if (gaps := values.isna()).any(axis=None):
+        where = ", ".join(f"{name} ({count})" for name, count in gaps.sum().items() if count)
+        warnings.warn(
+            f"{gaps.any(axis=1).sum()} of {len(table)} rows get no cluster, for empty cells in: "
+            f"{where}.",
+            stacklevel=2,
+        )
+    return values
+
+
+def _check_file(path: Path) -> None:
+    if not path.is_file():
+        where = "" if path.is_absolute() else f" in {Path.cwd()}, the working folder"
+        raise ValueError(f"there is no file {str(path)!r}{where}")
 
 
 def _read_array(path: Path) -> pd.DataFrame:
@@ -146,6 +178,17 @@ def _is_measurement(table: pd.DataFrame, column: str) -> bool:
     count = values.notna().sum() + misspelled
     numbers_rows = len(values) > 20 and table.shape[1] > 1 and (values.diff()[1:] == 1).all()
     return count > 0 and count >= unread.sum() - misspelled and not numbers_rows
+
+
+def _is_text(table: pd.DataFrame, column: str) -> bool:
+    cells = [str(cell) for cell in table[column].iloc[:SAMPLE]]
+    n_words = sum(is_word(cell) and any(map(str.isalpha, cell)) for cell in cells)
+    return n_words > len(cells) / 2 and not ID_NAME.fullmatch(column)
+
+
+def _could_be_ids(values: pd.Series) -> bool:
+    values = values.dropna()
+    return len(values) > 2 and bool((values % 1 == 0).all()) and values.is_unique
 
 
 def _key(name: str) -> str:

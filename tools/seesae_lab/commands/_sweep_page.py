@@ -1,4 +1,4 @@
-"""What a sweep found: claims.csv, runs.csv, and a page that plots each claim."""
+"""What a sweep found: its runs' tables joined, and a page with their summaries and claims."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from seesae_lab import markdown
 from seesae_lab._delivery import read_record
 from seesae_lab._figures import render
 from seesae_lab._judging import RULES
+from seesae_lab._outputs import SUMMARY, WARNINGS
 from seesae_lab._restyle import use_style
 from seesae_lab._style_choice import Look
 from seesae_lab.claims import COLUMNS, describe_interval
@@ -47,8 +48,13 @@ def write_summary(
     write_table(folder / "claims.csv", _with_points(claims[list(COLUMNS)], points))
     runs = pd.DataFrame({"folder": r.folder.name, "error": r.problem} for r in results)
     write_table(folder / "runs.csv", _with_points(runs, points))
-    blocks = [*_opening(notebook, fixed, results), "## Claims"]
-    blocks.append(_HOW_TO_READ if len(claims) else "No run recorded a claim.")
+    blocks = _opening(notebook, fixed, results)
+    for heading, name in {"## Summaries": SUMMARY, "## Warnings": WARNINGS}.items():
+        if len(table := _with_points(_gather(results, name), points)):
+            write_table(folder / name, table)
+            blocks += [heading, markdown.table(table)]
+    if len(claims) or not (folder / SUMMARY).exists():
+        blocks += ["## Claims", _HOW_TO_READ if len(claims) else "No run recorded a claim."]
     for name, rows in claims.groupby("id", sort=False):
         stem = f"plots/{file_name(str(name))}"
         _write_plot(folder, stem, rows, points, look)
@@ -56,20 +62,28 @@ def write_summary(
     write_text(folder / "README.md", "\n\n".join(blocks) + "\n")
 
 
+def _gather(results: Sequence[Result], name: str) -> pd.DataFrame:
+    """The table of this name from each run that succeeded, indexed by run."""
+    rows = [
+        (i, row) for i, r in enumerate(results) if not r.problem for row in _read(r.folder, name)
+    ]
+    return pd.DataFrame([row for _, row in rows], index=[i for i, _ in rows])
+
+
 def _read_claims(results: Sequence[Result]) -> pd.DataFrame:
     """The claims of the runs that succeeded, with their rules' ends, indexed by run."""
     rows, index = [], []
     for i, result in enumerate(results):
         if not result.problem:
-            rules = {rule["id"]: rule for rule in _read(result.folder, RULES, "above")}
-            for claim in _read(result.folder, "claims.csv", "verdict"):
+            rules = {rule["id"]: rule for rule in _read(result.folder, RULES, "id", "above")}
+            for claim in _read(result.folder, "claims.csv", "id", "verdict"):
                 rows.append(dict.fromkeys(COLUMNS, "") | rules.get(claim["id"], {}) | claim)
                 index.append(i)
     claims = pd.DataFrame(rows, index=index, columns=[*COLUMNS, "above", "below"])
     return claims.assign(**{c: pd.to_numeric(claims[c], errors="coerce") for c in _NUMBERS})
 
 
-def _read(folder: Path, name: str, column: str) -> list[dict[Any, str]]:
+def _read(folder: Path, name: str, *columns: str) -> list[dict[Any, str]]:
     """Nothing where the file is the user's, or is some other table that the notebook saved."""
     if name not in read_record(folder):
         return []
@@ -77,7 +91,7 @@ def _read(folder: Path, name: str, column: str) -> list[dict[Any, str]]:
         table = pd.read_csv(folder / name, dtype=str, keep_default_na=False)
     except ValueError:
         return []
-    return table.map(_as_typed).to_dict("records") if {"id", column} <= set(table) else []
+    return table.map(_as_typed).to_dict("records") if set(columns) <= set(table) else []
 
 
 def _as_typed(cell: str) -> str:

@@ -9,8 +9,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from seesae._messages import say
 from seesae.checks import check_count
 from seesae_lab import _style_choice, paths
+from seesae_lab._delivery import names_written
 from seesae_lab._plan import Plan, planned
 from seesae_lab.commands import publish
 from seesae_lab.commands._grid import folder_name, read_grid
@@ -44,7 +46,9 @@ def _run(args: argparse.Namespace) -> None:
     look = _style_choice.checked(args.style, args.svg)
     with planned(args.fresh) as plan:
         run_notebook(notebook, overrides, out, look, plan)
-        print(out / "README.md", flush=True)
+        names = names_written(out, notebook.name)
+        say(f"The files are in {out.absolute()}: {', '.join(names)}")
+        print(out / min((n for n in names if n.startswith("README.")), default=""), flush=True)
 
 
 def _sweep(args: argparse.Namespace) -> None:

@@ -8,11 +8,12 @@ from typing import Any
 
 from seesae.files import _lock
 from seesae_lab import _plan, paths
-from seesae_lab._delivery import Delivery, deliver, files_in, read_record
+from seesae_lab._delivery import Delivery, deliver, files_in, names_to_be, read_record
 from seesae_lab._plan import Plan
 from seesae_lab._style_choice import PAPER, USUAL, Look
 from seesae_lab.commands.notebooks import Notebook, all_notebooks
 from seesae_lab.commands.progress import _run_all, report
+from seesae_lab.commands.readable import rename_files
 from seesae_lab.commands.runner import _execute
 from seesae_lab.paper.compose import _Paper
 from seesae_lab.provenance import FILE, write_environment
@@ -29,7 +30,9 @@ def run_notebook(
     paths.refuse_paper(out)
     _check_folder(out)
     with _execute(notebook, overrides, look, plan) as (results, read):
-        deliver([Delivery(out, notebook.name, files_in(results))], read)
+        delivery = Delivery(out, notebook.name, files_in(results))
+        rename_files(results, names_to_be(delivery, read))
+        deliver([delivery], read)
 
 
 def make_figures(

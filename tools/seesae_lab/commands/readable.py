@@ -28,6 +28,14 @@ def write_readable(executed: Any, overrides: Mapping[str, Any], folder: Path) ->
     write_text(folder / "README.md", "\n\n".join(filter(None, blocks)) + "\n")
 
 
+def rename_files(folder: Path, names: Mapping[str, str]) -> None:
+    """Where the page in `folder` names or shows a file, give the name that the file is to have."""
+    page = (folder / "README.md").read_text(encoding="utf-8")
+    for old, new in names.items():
+        page = page.replace(f"`{old}`", f"`{new}`").replace(f"]({old})", f"]({new})")
+    write_text(folder / "README.md", page)
+
+
 def _output(output: Any, image: Path) -> str:
     if output.output_type == "stream":
         return _fenced(output.text, "text") if output.name == "stdout" else ""

@@ -1,0 +1,76 @@
+"""From token ids to a model's activations. Layer 0 is the embedding, and layer i follows block i.
+
+`ids` is (texts, tokens), with no padding: run texts of one length together.
+"""
+
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from seesae.checks import check_count
+
+
+def blocks_of(model: Any) -> nn.ModuleList:
+    """The model's blocks in order. Empty if it has no list of them, as ALBERT has not."""
+    count = getattr(model.config, "num_hidden_layers", None)
+    lists = (m for m in model.modules() if isinstance(m, nn.ModuleList) and len(m) == count)
+    return next(lists, nn.ModuleList())
+
+
+class _Enough(Exception):
+    """Ends a forward pass at the block that is wanted."""
+
+
+@torch.no_grad()
+def block_output(model: Any, ids: Tensor, layer: int) -> Tensor:
+    """What block `layer`, counted from 1, puts out: (texts, tokens, units). No later block runs."""
+    if not (blocks := blocks_of(model)):
+        raise ValueError(f"{model.config.model_type} is not supported: it has no list of blocks")
+    check_count("layer", layer, most=len(blocks))
+    kept = []
+
+    def keep(block: nn.Module, inputs: Any, output: Any) -> None:
+        kept.append(_first(output))
+        raise _Enough
+
+    with blocks[layer - 1].register_forward_hook(keep), suppress(_Enough):
+        model(ids.to(model.device), use_cache=False)
+    return kept[0]
+
+
+@torch.no_grad()
+def all_layers(model: Any, ids: Tensor) -> list[Tensor]:
+    """Each layer, as (texts, tokens, units). Of an encoder-decoder, the encoder's.
+
+    In most models the last comes after the final normalisation, and so is not `block_output`.
+    """
+    reader = model.get_encoder() if model.config.is_encoder_decoder else model
+    ids, refusal = ids.to(model.device), f"{model.config.model_type} is not supported"
+    calls: list[tuple[Any, Any]] = []  # the first block's inputs and output
+    with ExitStack() as hooks:
+        for block in blocks_of(model)[:1]:
+            hooks.enter_context(block.register_forward_hook(lambda _, *call: calls.append(call)))
+        try:
+            mask = torch.ones_like(ids)
+            output = reader(input_ids=ids, attention_mask=mask, output_hidden_states=True)
+            states = list(output.hidden_states)
+        except (AttributeError, TypeError, ValueError) as error:
+            raise ValueError(f"{refusal}: it gives no hidden states for text alone") from error
+    if calls and states[0] is _first(calls[0][1]):
+        # Mamba and RWKV leave out the embedding, and give the last block both raw and normalised.
+        states = [calls[0][0][0], *states[:-2], states[-1]]
+    if {tuple(state.shape) for state in states} != {(*ids.shape, states[0].shape[-1])}:
+        raise ValueError(f"{refusal}: its layers differ in width, or do not keep every token")
+    return [state.float() for state in states]
+
+
+def is_causal(model: Any) -> bool:
+    """Whether the first position ignores the later ones. No setting tells that for every model."""
+    one, other = (all_layers(model, torch.tensor([[3, 4, 5, last]]))[-1][0, 0] for last in (6, 7))
+    return bool((one - other).abs().max() <= 1e-5 * one.abs().max())
+
+
+def _first(output: Any) -> Tensor:
+    return output[0] if isinstance(output, tuple | list) else output
