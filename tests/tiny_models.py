@@ -7,7 +7,7 @@ hf = pytest.importorskip("transformers")
 WORDS = ["<s>", "<pad>", "</s>", "<unk>", "<lang>", *"abcdefgh"]
 START = 0
 TEXTS = ["a", "b c d e f g", "h a b", "c c"]
-CAUSAL = ("GPT2", "Llama", "GPTNeoX", "OPT", "Bloom", "Mamba", "Rwkv")
+CAUSAL = ("GPT2", "Llama", "Gemma2", "GPTNeoX", "OPT", "Bloom", "Mamba", "Rwkv")
 ENCODERS = ("Bert", "Roberta", "T5Encoder")
 
 
@@ -26,7 +26,7 @@ def tiny_tokenizer(template="<s> $A </s>", **options):
 
 def tiny_model(kind):
     shape = {"hidden_size": 8, "num_hidden_layers": 3, "num_attention_heads": 2}
-    shape |= {"intermediate_size": 8, "vocab_size": len(WORDS)}
+    shape |= {"num_key_value_heads": 2, "intermediate_size": 8, "vocab_size": len(WORDS)}
     shape |= {"bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2}
     config = getattr(hf, f"{kind.removesuffix('Encoder')}Config")(**shape)
     torch.manual_seed(0)
