@@ -236,16 +236,16 @@ class Experiment:
             say(sentence)
 
     def _show_warning(
-        self, message: Warning | str, kind: type[Warning], *_: Any, **__: Any
+        self, message: Warning | str, category: type[Warning], *_: Any, **__: Any
     ) -> None:
         """Those about the user's data or settings go on the page. The others vary by machine."""
-        is_for_page = issubclass(kind, UserWarning)
+        is_for_page = issubclass(category, UserWarning)
         entry = len(self._cells), str(message)
         if is_for_page and entry not in self._warnings:
             self._warnings.append(entry)
             display(Markdown(f"**Warning:** {markdown.escape(message)}"))
         if not (is_for_page and in_live_notebook()):
-            say_once(f"{kind.__name__}: {message}")
+            say_once(f"{category.__name__}: {message}")
 
     def finish(self, summary: pd.DataFrame) -> None:
         """A tool's last call: save summary.csv and warnings.csv for a sweep, and list the files."""
