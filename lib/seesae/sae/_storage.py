@@ -34,7 +34,7 @@ def write_sae(sae: Any, path: str | Path) -> None:
 def read_sae(cls: Any, path: str | Path) -> Any:
     path = Path(path).expanduser()
     if not path.is_file():
-        raise FileNotFoundError(f"there is no file {str(path)!r}")
+        raise FileNotFoundError(f"there is no file {str(path)!r} (at {path.absolute()})")
     fault = "cut off, damaged or not a saved SAE"
     try:
         with _open_tensors(path, "pt") as file:

@@ -16,7 +16,7 @@ from seesae_lab.commands._grid import describe, folder_name, points
 from seesae_lab.commands._sweep_page import Result, write_summary
 from seesae_lab.commands.notebooks import Notebook
 from seesae_lab.commands.progress import _run_all, report
-from seesae_lab.commands.publish import _check_folder, _note_environment
+from seesae_lab.commands.publish import _check_folder, _deliver_run, _note_environment
 from seesae_lab.commands.runner import NotebookError, _execute, _Failed, _require_extra
 from seesae_lab.sweep import CONNECT_SECONDS
 
@@ -56,7 +56,7 @@ def run_sweep(
         try:
             with _execute(notebook, overrides, look, plan, kept_as) as (results, read):
                 _note_environment(notebook, results)
-                deliver([Delivery(out / run.name, _AUTHOR, files_in(results))], [*inputs, *read])
+                _deliver_run(results, out / run.name, _AUTHOR, [*inputs, *read])
         except NotebookError as error:
             reason = str(error).removeprefix(f"{notebook.name}:").strip()
             raise _Failed(reason or "it stopped, and gave no reason") from None

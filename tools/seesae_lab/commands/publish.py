@@ -30,9 +30,13 @@ def run_notebook(
     paths.refuse_paper(out)
     _check_folder(out)
     with _execute(notebook, overrides, look, plan) as (results, read):
-        delivery = Delivery(out, notebook.name, files_in(results))
-        rename_files(results, names_to_be(delivery, read))
-        deliver([delivery], read)
+        _deliver_run(results, out, notebook.name, read)
+
+
+def _deliver_run(results: Path, folder: Path, author: str, inputs: Sequence[Path]) -> None:
+    delivery = Delivery(folder, author, files_in(results))
+    rename_files(results, names_to_be(delivery, inputs))
+    deliver([delivery], inputs)
 
 
 def make_figures(
@@ -57,7 +61,7 @@ def make_figures(
             ):
                 _note_environment(notebook, results)
                 with _lock(f"{out.resolve()} paper"):  # so that none is composed from half a folder
-                    deliver([Delivery(out / notebook.name, notebook.name, files_in(results))], read)
+                    _deliver_run(results, out / notebook.name, notebook.name, read)
 
     def records() -> list[Any]:
         return [read_record(out / notebook.name) for notebook in notebooks]
