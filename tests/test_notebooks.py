@@ -150,7 +150,8 @@ def test_the_committed_paper_is_whole():
 
 def test_the_appendix_has_each_notebooks_finding():
     appendix = (FIGURES / "appendix.md").read_text(encoding="utf-8")
-    cells = [cell.source for notebook in NOTEBOOKS.values() for cell in notebook.cells]
+    made = [notebook for name, notebook in NOTEBOOKS.items() if name not in AWAITING]
+    cells = [cell.source for notebook in made for cell in notebook.cells]
     findings = [c.split(CONCLUSION)[1].strip().splitlines()[0] for c in cells if CONCLUSION in c]
     assert findings and all(finding in appendix for finding in findings)
 

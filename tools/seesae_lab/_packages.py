@@ -59,7 +59,7 @@ def users_members(holder: type | ModuleType) -> Iterator[tuple[str, Any]]:
     """What the user has put into another package's class or module."""
     for name, member in list(vars(holder).items()):
         kind = type(member)  # asking the member itself could load a lazy one, or warn
-        is_function = kind is FunctionType and is_users(home_of(member))
+        is_function = kind is FunctionType and is_users(member.__globals__.get("__name__", ""))
         if is_function or (issubclass(kind, type) and is_users(str(member.__module__))):
             yield name, member
 

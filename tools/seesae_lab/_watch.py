@@ -135,7 +135,9 @@ def _is_housekeeping() -> bool:
         module = frame.f_globals.get("__name__") or ""
         if module.startswith(HOUSEKEEPERS):
             return True
-        if is_followed(module) and not module.startswith("seesae_lab."):
+        if is_users(module) or (
+            module.startswith(("seesae.", "seesae_apps.")) and is_followed(module)
+        ):
             return False
     return False
 

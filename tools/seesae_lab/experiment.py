@@ -228,12 +228,12 @@ class Experiment:
         data = {"image/png": base64.b64encode(files["png"]).decode(), "text/plain": caption}
         display(data, metadata={"seesae": {"file": f"{name}.png", "caption": caption}}, raw=True)
         if caption:
-            display(Markdown(f"*{markdown.escape(caption)}*"), metadata={"seesae_caption": True})
+            display(_page(f"*{markdown.escape(caption)}*"), metadata={"seesae_caption": True})
 
     def show(self, content: pd.DataFrame | str) -> None:
         """Show a table or a sentence, so that it reads well in Jupyter and in the saved copy."""
         as_markdown = markdown.escape if isinstance(content, str) else markdown.table
-        display(Markdown(as_markdown(content)))
+        display(_page(as_markdown(content)))
 
     def say(self, sentence: str) -> None:
         """Show a sentence, which `seesae run` also prints on the terminal."""
@@ -249,7 +249,7 @@ class Experiment:
         entry = len(self._cells), str(message)
         if is_for_page and entry not in self._warnings:
             self._warnings.append(entry)
-            display(Markdown(f"**Warning:** {markdown.escape(message)}"))
+            display(_page(f"**Warning:** {markdown.escape(message)}"))
         if not (is_for_page and in_live_notebook()):
             say_once(f"{category.__name__}: {message}")
 
@@ -262,7 +262,7 @@ class Experiment:
         # Under `seesae run` the folder is a temporary one, and the command says where they went.
         where = f"in {markdown.escape(self.folder)}" if in_live_notebook() else "beside README.md"
         names = ", ".join(f"`{name}`" for name in self._outputs.names())
-        display(Markdown(f"Warnings: {len(given)}. The files are {where}: {names}."))
+        display(_page(f"Warnings: {len(given)}. The files are {where}: {names}."))
 
     def claim(
         self,
@@ -330,7 +330,7 @@ class Experiment:
             write_table(self.folder / "claims.csv", pd.DataFrame(self._claims.values()))
             write_table(self.folder / RULES, pd.DataFrame(self._rules.values()))
             self._outputs.note(id, made_with if stale else None)
-        display(Markdown(markdown.claim(self._claims[id])))
+        display(_page(markdown.claim(self._claims[id])))
 
     def judge(
         self,
@@ -385,3 +385,7 @@ class Experiment:
 def _stale(old: Mapping[str, Any], now: Mapping[str, Any]) -> str:
     changes = ", ".join(f"{k} = {value!r} (now {now.get(k)!r})" for k, value in old.items())
     return _STALE.format(changes) if old else ""
+
+
+def _page(text: str) -> Markdown:
+    return Markdown(markdown._for_jupyter(text))

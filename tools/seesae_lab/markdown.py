@@ -10,12 +10,13 @@ from seesae_lab.claims import describe_interval
 
 
 def escape(text: object) -> str:
-    """Text that is drawn as typed, on one line.
-
-    JupyterLab looks for maths after it has undone the escapes, but never across an element's edge.
-    """
+    """Text that is drawn as typed, on one line."""
     special = r"[\\`*|<>$~&\[]|(?<![^\W_])_|_(?![^\W_])"  # _ within a word means nothing
-    escaped = re.sub(special, r"\\\g<0>", " ".join(str(text).split()))
+    return re.sub(special, r"\\\g<0>", " ".join(str(text).split()))
+
+
+def _for_jupyter(escaped: str) -> str:
+    """JupyterLab looks for maths after it has undone the escapes, but never across an element."""
     return re.sub(r"\\[\\$]", r"<span>\g<0></span>", escaped)
 
 

@@ -13,6 +13,7 @@ from IPython.core.interactiveshell import InteractiveShell
 
 from seesae import SAE, Settings
 from seesae_lab import _history, _records, provenance
+from seesae_lab._packages import users_patches
 from seesae_lab._records import Run
 from seesae_lab.experiment import Experiment
 
@@ -174,6 +175,12 @@ def test_a_global_hook_counts_and_an_odd_view_of_a_tensor_can_be_read(cells):
     assert cells("view = torch.ones(1, 4)[:, 2]", trial) == 6 and cells() == 0
     with torch.nn.modules.module.register_module_forward_hook(lambda _, __, y: 2 * y):
         assert cells() == 6 and set(cells.table.value) == {2}
+
+
+def test_code_that_a_package_generates_is_no_patch_of_the_users(monkeypatch):
+    exec("def generated(): ...", made := {})
+    monkeypatch.setattr(torch.nn.ReLU, "generated", made["generated"], raising=False)
+    assert not users_patches()
 
 
 def test_long_training_of_more_seeds_says_why_first(cells, capsys, monkeypatch):
