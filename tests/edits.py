@@ -4,6 +4,7 @@ import nbformat
 
 from seesae_lab.commands.cli import main
 from seesae_lab.commands.notebooks import find_notebook
+from seesae_lab.paths import CHECKOUT
 
 
 def run_edited(name, folder, *replacements, **parameters):
@@ -12,6 +13,8 @@ def run_edited(name, folder, *replacements, **parameters):
     for old, new in replacements:
         (cell,) = [c for c in notebook.cells if c.cell_type == "code" and old in c.source]
         cell.source = cell.source.replace(old, new)
+    blank = f"import sys; sys.path.append({str(CHECKOUT)!r}); from tests import in_kernel"
+    notebook.cells.insert(3, nbformat.v4.new_code_cell(f"{blank}; in_kernel.save_blank_figures()"))
     folder.mkdir(parents=True, exist_ok=True)
     nbformat.write(notebook, copy := folder / f"{name}.ipynb")
     given = {"quick": True} | parameters

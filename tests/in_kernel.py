@@ -11,7 +11,7 @@ from unittest.mock import patch
 
 import matplotlib.pyplot as plt
 
-from seesae_lab import _source, _watch
+from seesae_lab import _source, _watch, experiment
 from seesae_lab._packages import PLUMBING
 from seesae_lab.fingerprint import _fingerprint
 from seesae_lab.sweep import _arguments, _call
@@ -53,17 +53,17 @@ def check_tables(lab):
     assert tables(lab) == saved[lab]
 
 
-def forbid_training(lab):
-    """For the cells' second run. Figures are still built, and a blank one is saved for each."""
-
+def forbid_training():
     def refuse(function, condition):
         raise AssertionError(f"{function} was trained again, for {condition}")
 
-    def figure(name, drawn, table, caption):
-        plt.close(drawn)
-        type(lab).figure(lab, name, plt.figure(), table, caption)
+    _watch._call = refuse
 
-    _watch._call, lab.figure = refuse, figure
+
+def save_blank_figures():
+    """Each is still built, with its table. Only the slow drawing of its files is left out."""
+    blank = experiment.render(plt.figure(), None, svg=False)
+    experiment.render = lambda *_: blank
 
 
 def check_that_edits_miss(namespace):

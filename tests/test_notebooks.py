@@ -78,7 +78,7 @@ def test_it_runs_at_quick_size_and_replays_and_an_edit_would_train_again(
     if name.startswith(REWRITTEN):
         cells = [*rest, "in_kernel.check_that_edits_miss(globals())", note]
         cells += [
-            "in_kernel.forbid_training(lab)",
+            "in_kernel.forbid_training(); in_kernel.save_blank_figures()",
             *(c for cell in rest[::-1] for c in (cell, check)),
         ]
     else:  # these rebind names, so each cell is repeated in place

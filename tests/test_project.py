@@ -169,7 +169,7 @@ def anchors(page):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_page_has_working_links_and_code(page, tmp_path, python):
+def test_a_page_has_working_links_and_code(page, tmp_path, python, tmp_path_factory):
     """Python blocks run in order in an empty folder, with the `seesae` commands among them."""
     text = page.read_text(encoding="utf-8")
     for link, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
@@ -192,7 +192,8 @@ def test_a_page_has_working_links_and_code(page, tmp_path, python):
     if script:
         start = "import shlex; from seesae_lab.commands import cli, runner"
         code = "\n".join([start, f"runner._LAUNCH = {runner._LAUNCH!r}", *script])
-        result = python("-c", code, cwd=tmp_path)
+        shared = tmp_path_factory.getbasetemp() / "docs"  # pages repeat each other's sweeps
+        result = python("-c", code, cwd=tmp_path, SEESAE_BUILD=str(shared))
         assert result.returncode == 0, result.stderr
 
 
@@ -229,7 +230,10 @@ def test_an_installed_package_works_from_another_folder(source, tmp_path, reques
         env / "bin" / "python", "-c", "import seesae; print(seesae.__path__[0])"
     ).strip() == str(package)
     assert re.findall(r"^(\w+):", run(seesae, "list"), re.MULTILINE) == list(all_notebooks())
-    run(seesae, "figures", "--quick", "sae_02_baseline", "--out", "paper")
+    awaits = "sae_02" in (CHECKOUT / "tests/data/awaiting_regeneration.txt").read_text()
+    run(seesae, "figures", *(["--quick"] if awaits else []), "sae_02_baseline", "--out", "paper")
+    page = (tmp_path / "paper/sae_02_baseline/README.md").read_text(encoding="utf-8")
+    assert awaits or "replayed 720 runs, trained 0" in page
     assert b"sae.baseline.lollipops" in (tmp_path / "paper" / "claims.csv").read_bytes()
     assert (tmp_path / "paper" / "paper.pdf").read_bytes().startswith(b"%PDF")
     if source == "wheel":

@@ -40,7 +40,7 @@ def cached(key: object, compute: Callable[[], Any]) -> Any:
 def remembered(compute: Callable[[], Any], *also: object) -> Any:
     """`cached`, by the fingerprint of `compute` and `also`, and by all that decides rounding."""
     rounding = _environment(), torch.get_num_threads(), str(torch.get_default_dtype())
-    key = _fingerprint(compute, also, rounding, users_patches())
+    key = _fingerprint(compute, also, rounding, users_patches(("torch.nn", "torch.optim")))
     if key.unreadable:
         say_once(f"This is not cached, since it holds {key.unreadable[0]}, which cannot be read.")
         return compute()

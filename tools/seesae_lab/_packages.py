@@ -64,11 +64,12 @@ def users_members(holder: type | ModuleType) -> Iterator[tuple[str, Any]]:
             yield name, member
 
 
-def users_patches() -> dict[str, Any]:
-    """All that the user has put into the numerical packages, however deep in them it lies."""
+def users_patches(packages: tuple[str, ...] = NUMERICAL) -> dict[str, Any]:
+    """All that the user has put into these packages, however deep in them it lies."""
     found: dict[str, Any] = {}
+    within = tuple(f"{package}." for package in packages)
     for name, module in sorted(sys.modules.copy().items()):
-        if package_of(name) in NUMERICAL and isinstance(module, ModuleType):
+        if f"{name}.".startswith(within) and isinstance(module, ModuleType):
             classes = [v for v in list(vars(module).values()) if issubclass(type(v), type)]
             holders = {f"{name}.{c.__name__}": c for c in classes if c.__module__ == name}
             for key, hooks in list(vars(module).items()) if name in HOOKED else ():

@@ -215,7 +215,7 @@ def test_text_stays_text_and_a_taken_name_gets_a_prefix(fake):
     assert list(claims)[:4] == ["text", "param_n_seeds", "rate", "id"]
     assert list(claims.text[::2]) == ["'=1+1", "NA", "$\\a_$|<b>"]
     assert (claims.rate[0], claims.id[0]) == ("0.12345678", "007")
-    shown = r"| <span>\$</span><span>\\</span>a\_<span>\$</span>\|\<b\> | 5 |"
+    shown = r"| \$\\a\_\$\|\<b\> | 5 |"
     assert shown in Path("out/README.md").read_text()
     assert len(list(Path("out/plots").glob("*.png"))) == 2
 

@@ -106,7 +106,5 @@ def test_text_stays_text(tmp_path):
     table = pd.DataFrame({"=name": ["=1+1", "-2.5", "@x", "a|b"], "n": [-1, 2, 3, 4]})
     write_table(tmp_path / "t.csv", table)
     assert (tmp_path / "t.csv").read_text() == "'=name,n\n'=1+1,-1\n-2.5,2\n'@x,3\na|b,4\n"
-    assert markdown.escape("cost $ a_b $ <i>\n_x_") == (
-        r"cost <span>\$</span> a_b <span>\$</span> \<i\> \_x\_"
-    )
+    assert markdown.escape("cost $ a_b $ <i>\n_x_") == (r"cost \$ a_b \$ \<i\> \_x\_")
     assert markdown.table(table).endswith(r"| a\|b | 4 |")
