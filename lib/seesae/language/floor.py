@@ -1,14 +1,94 @@
 """The floor: the share of the variance under which an SAE gives a feature no latent."""
 
 import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import torch
 
 from seesae.checks import as_array, as_matrix
+from seesae.language._mapped import mapped
+from seesae.language.planting import _directions
+from seesae.probes._correlation import Correlations, best_latents, standardised
+from seesae.sae._any_sae import AnySAE
+from seesae.sae._rows import Rows, sample_of
 
 FOUND = 0.5  # the correlation with a feature from which a latent has found it
 _RAMP = 0.5  # the width, around FOUND, over which a feature goes from missed to found
+_TOP = 0.05  # the largest share that is planted. A fine ladder up to it holds 43% of the variance
+_BATCH, _N_TESTED = 1024, 20_000  # rows. More would not change a correlation's second digit
+
+
+@dataclass(frozen=True, eq=False)
+class Floor:
+    """Shares of the variance. A `low` of 0 or a `high` of infinity makes `floor` only a bound."""
+
+    floor: float
+    low: float  # a 95% interval
+    high: float
+    table: pd.DataFrame  # each rung's `share`, and its `correlation` with its best latent
+
+
+def measure_floor(
+    fit: Callable[[np.ndarray], Any],
+    x_train: Any,
+    x_test: Any,
+    *,
+    frequency: float = 0.1,
+    seed: int = 0,
+    folder: str | Path | None = None,
+) -> Floor:
+    """The floor of the recipe `fit`, which takes rows and returns an SAE trained on them.
+
+    It is called twice, on a mapped copy of `x_train` in `folder` with features planted in
+    `frequency` of the rows: a coarse ladder to locate the floor, then 25 rungs around it, 12%
+    apart. Half of `x_test` picks each feature's latent, and the other half scores it.
+    """
+    x_train = Rows(x_train, None, torch.float32).values
+    x_test = Rows(x_test, x_train.shape[1], torch.float32).values[:_N_TESTED]
+    if 0 < frequency * len(x_test) < 40:
+        raise ValueError(
+            f"{len(x_test):,} held-out rows are too few to measure the floor: it takes "
+            f"{40 / frequency:,.0f}, at a frequency of {frequency:g}"
+        )
+    rng = np.random.default_rng([seed, 2])
+
+    def scores(shares: np.ndarray) -> np.ndarray:
+        directions = _directions(sample_of(x_train), shares, frequency, rng).astype(np.float32)
+        pieces = (x_train[i : i + _BATCH] for i in range(0, len(x_train), _BATCH))
+        planted = (x + (rng.random((len(x), len(shares))) < frequency) @ directions for x in pieces)
+        sae = AnySAE(fit(mapped(planted, x_train.shape, folder)), x_test)
+        halves = []
+        for half in np.array_split(x_test, 2):
+            present = rng.random((len(half), len(shares))) < frequency
+            sums, y = Correlations(sae.n_latents, len(shares)), standardised(present)
+            for rows in (slice(i, i + _BATCH) for i in range(0, len(half), _BATCH)):
+                sums.add(sae(half[rows] + present[rows] @ directions)[1], y[rows])
+            halves.append(sums.values())
+        return best_latents(*halves)[1]
+
+    coarse = np.geomspace(1e-5, _TOP, 12)
+    top = min(4 * measured_floor(coarse, scores(coarse)), _TOP)
+    fine = np.geomspace(top / 16, top, 25)
+    return _with_interval(fine, scores(fine))
+
+
+def _with_interval(shares: np.ndarray, correlations: np.ndarray) -> Floor:
+    """Neighbouring rungs are nearly alike, so their differences estimate the variance of each."""
+    floor = measured_floor(shares, correlations)
+    variance = np.square(np.diff([1, *_missed(correlations), 0])).sum() / 2
+    factor = float((shares[1] / shares[0]) ** (1.96 * np.sqrt(variance)))
+    low = floor / factor if floor / factor > shares[0] else 0.0
+    high = floor * factor if floor * factor < shares[-1] else np.inf
+    return Floor(floor, low, high, pd.DataFrame({"share": shares, "correlation": correlations}))
+
+
+def _missed(correlations: Any) -> np.ndarray:
+    return np.clip(0.5 + (FOUND - as_array(correlations)) / _RAMP, 0, 1)
 
 
 def measured_floor(shares: Any, correlations: Any) -> float:
@@ -20,7 +100,7 @@ def measured_floor(shares: Any, correlations: Any) -> float:
     steps = np.diff(np.log(as_array(shares)))
     if len(steps) == 0 or steps[0] <= 0 or not np.allclose(steps, steps[0]):
         raise ValueError("shares must be two or more, and rise by a constant factor")
-    missed = np.clip(0.5 + (FOUND - as_array(correlations)) / _RAMP, 0, 1).sum()
+    missed = _missed(correlations).sum()
     return float(as_array(shares)[0] * np.exp(steps[0] * (missed - 0.5)))
 
 

@@ -15,6 +15,16 @@ def plant(
     makes this its share of the whole, planted features included, going by the first part.
     Returns the new parts (rows, units), and where each feature is present (rows, features).
     """
+    rng = np.random.default_rng([seed, 1])  # with `seed` alone, these would be an SAE's first rows
+    directions = _directions(parts[0], shares, frequency, rng)
+    present = [rng.random((len(part), len(directions))) < frequency for part in parts]
+    pairs = zip(parts, present, strict=True)
+    return [part + here @ directions.astype(part.dtype) for part, here in pairs], present
+
+
+def _directions(
+    x: np.ndarray, shares: Any, frequency: float, rng: np.random.Generator
+) -> np.ndarray:
     shares = np.asarray(shares, dtype=float)
     if not 0 < frequency < 1:
         raise ValueError(f"frequency must lie between 0 and 1; got {frequency!r}")
@@ -22,11 +32,7 @@ def plant(
         raise ValueError(
             f"shares must be above 0, and sum to under 1; they sum to {shares.sum():g}"
         )
-    rng = np.random.default_rng([seed, 1])  # with `seed` alone, these would be an SAE's first rows
-    total = parts[0].var(axis=0, dtype=np.float64).sum() / (1 - shares.sum())
+    total = x.var(axis=0, dtype=np.float64).sum() / (1 - shares.sum())
     lengths = np.sqrt(shares * total / (frequency * (1 - frequency)))
-    directions = rng.standard_normal((len(shares), parts[0].shape[1]))
-    directions *= (lengths / np.linalg.norm(directions, axis=1))[:, None]
-    present = [rng.random((len(part), len(shares))) < frequency for part in parts]
-    pairs = zip(parts, present, strict=True)
-    return [part + here @ directions.astype(part.dtype) for part, here in pairs], present
+    directions = rng.standard_normal((len(shares), x.shape[1]))
+    return directions * (lengths / np.linalg.norm(directions, axis=1))[:, None]

@@ -48,8 +48,8 @@ def test_features_of_tokens_by_hand():
     words = ["<s>", " The", " cat", " (", " 12", ")", ' "', " cat", "s", '"', " walked"]
 
     class Tokenizer:
-        def decode(self, ids):
-            return words[ids[0]]
+        def decode(self, ids, **options):
+            return "".join(words[i] for i in ids)
 
     table = token_features(Tokenizer(), torch.arange(len(words)).repeat(2, 1))
     wanted = {

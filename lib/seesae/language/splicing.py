@@ -1,0 +1,72 @@
+"""What a model predicts when an SAE's reconstruction takes the place of a layer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from seesae.language._windows import batches, layer_rows
+from seesae.language.activations import _first, blocks_of
+from seesae.sae._any_sae import AnySAE
+
+
+@dataclass(frozen=True)
+class Spliced:
+    """Means over tokens, in nats. A loss is the cross-entropy of the next token."""
+
+    kl: float  # KL(the model || the spliced model)
+    loss_recovered: float  # (ablated - spliced) / (ablated - clean). NaN if ablation does no harm
+    clean_loss: float
+    spliced_loss: float
+    ablated_loss: float  # with the layer's mean in its place
+
+
+@torch.no_grad()
+def splice(network: Any, layer: int, sae: Any, windows: Any) -> Spliced:
+    """Run a causal model with `sae` after block `layer`, counted from 1, on the network's device.
+
+    `windows` holds rows of token ids, of any lengths. Each begins with a start token, which is
+    neither replaced nor scored. The SAE is any object with `encode` and `decode`.
+    """
+    model = AnySAE(sae, next(layer_rows(network, layer, windows)))
+    total = sum(x.sum(axis=0, dtype=float) for x in layer_rows(network, layer, windows))
+    mean = torch.as_tensor(total / sum(len(ids) - 1 for ids in windows))
+
+    def reconstruct(x: Tensor) -> Tensor:
+        rows = x.cpu().double().numpy()
+        return torch.from_numpy(model(rows)[0] + rows - model.target(rows))
+
+    kls, losses = [], []
+    for ids, has_row in batches(windows, "splicing"):
+        clean, spliced, ablated = (
+            _log_probabilities(network, layer, change, ids, has_row)
+            for change in (lambda x: x, reconstruct, mean.expand_as)
+        )
+        kls.append((clean.exp() * (clean - spliced)).nansum(-1).cpu().numpy())
+        scored = has_row.roll(-1, 1)[has_row].nonzero()[:, 0]  # all but a window's last
+        following = ids.roll(-1, 1)[has_row][scored]
+        losses.append([-p[scored, following].cpu().numpy() for p in (clean, spliced, ablated)])
+    own, with_sae, with_mean = np.hstack(losses).mean(axis=1, dtype=float).tolist()
+    recovered = (with_mean - with_sae) / (with_mean - own) if with_mean > own else np.nan
+    return Spliced(float(np.hstack(kls).mean(dtype=float)), recovered, own, with_sae, with_mean)
+
+
+def _log_probabilities(
+    network: Any, layer: int, change: Callable[[Tensor], Tensor], ids: Tensor, has_row: Tensor
+) -> Tensor:
+    """(rows, vocabulary), when `change` is applied to the layer's rows: (rows, units)."""
+    if network.training or network.get_output_embeddings() is None:
+        raise ValueError("the network must be in eval mode, and have its head (with_head=True)")
+    has_row = has_row.to(network.device)
+
+    def replace(block: Any, inputs: Any, output: Any) -> Any:
+        x = _first(output).detach().clone()
+        x[has_row] = change(x[has_row]).to(x)
+        return x if torch.is_tensor(output) else (x, *output[1:])
+
+    with blocks_of(network)[layer - 1].register_forward_hook(replace):
+        logits = network(ids.to(network.device), use_cache=False).logits
+    return logits[has_row].float().log_softmax(-1)

@@ -1,0 +1,59 @@
+"""The floor of a recipe, as one call, and its interval."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from scipy.special import expit
+from scipy.stats import gmean
+
+from seesae.language import floor
+from seesae.language.floor import _with_interval, measure_floor
+
+X = np.random.default_rng(0).standard_normal((12_000, 200), np.float32)
+
+
+def coder(directions):
+    return SimpleNamespace(encode=lambda x: x @ directions.T, decode=lambda f: f @ directions)
+
+
+def test_the_best_linear_reader_has_the_floor_that_the_noise_sets(monkeypatch):
+    """Along its own direction, a share s of d white units reads at r² = s d / (1 + s d)."""
+    planted, draw = [], floor._directions
+    monkeypatch.setattr(floor, "_directions", lambda *a: planted.append(draw(*a)) or planted[-1])
+
+    def fit(rows):
+        assert isinstance(rows, np.memmap)
+        added = np.square(rows - X[:2000]).sum(axis=1).mean()
+        assert added == pytest.approx(0.1 * np.square(planted[-1]).sum(), rel=0.2)
+        return coder(planted[-1])
+
+    found = measure_floor(fit, X[:2000], X[2000:])
+    r = np.linspace(0.25, 0.75, 99)  # over which a rung goes from missed to found
+    wanted = gmean(r**2 / (1 - r**2) / 200)
+    assert wanted / 1.2 < found.low < wanted < found.high < wanted * 1.2
+    assert len(found.table) == 25 and found.table.correlation.corr(found.table.share) > 0.8
+
+
+def test_a_recipe_that_finds_nothing_gets_only_a_bound():
+    found = measure_floor(lambda rows: coder(np.eye(200)[:1]), X[:500], X[500:2500])
+    assert found.high == np.inf and found.low > 0.03
+    assert _with_interval(np.geomspace(1e-4, 1e-3, 25), np.ones(25)).low == 0
+
+
+@pytest.mark.parametrize("width", [0.01, 0.1, 0.3])
+def test_the_interval_covers_a_floor_at_which_rungs_are_found_by_chance(width):
+    rng, shares, covered = np.random.default_rng(0), np.geomspace(1 / 4, 4, 25), []
+    for true in np.exp(rng.uniform(-0.3, 0.3, 300)):
+        found = _with_interval(shares, rng.random(25) < expit(np.log(shares / true) / width))
+        covered.append(found.low < true < found.high < 3 * true)
+    assert np.mean(covered) > 0.92
+
+
+@pytest.mark.parametrize(
+    "x_test, frequency, message",
+    [(X[:300], 0.1, "it takes 400"), (X, 0, "frequency"), (X[:, :9], 0.1, "9 columns")],
+)
+def test_what_cannot_be_measured_is_refused_before_training(x_test, frequency, message):
+    with pytest.raises(ValueError, match=message):
+        measure_floor(lambda _: pytest.fail("it trained"), X, x_test, frequency=frequency)
