@@ -1,6 +1,7 @@
 """The data and the order of its rows, both a piece at a time, so that neither fills the memory."""
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -43,12 +44,33 @@ class Rows:
         picked = self.values[rows.numpy()].astype(np.float64)
         return torch.from_numpy(picked).to(self.dtype).to(self.device)
 
+    def through(self, change: Callable[[np.ndarray], np.ndarray]) -> "Rows":
+        """These rows, changed as they are read. `change` keeps their shape."""
+        changed = copy.copy(self)
+        changed.values = _Changed(self.values, change)
+        return changed
+
     def whole(self) -> Tensor:
         return self[torch.arange(len(self))]
 
     def held_if_small(self) -> Any:
         """One tensor, from which batches are taken faster, or else these rows."""
         return self.whole() if self.values.size <= PIECE else self
+
+
+class _Changed:
+    def __init__(self, values: Any, change: Callable[[np.ndarray], np.ndarray]) -> None:
+        self.values, self.change, self.shape, self.size = values, change, values.shape, values.size
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        values = self.values[rows]
+        if len(values) <= SAMPLE:
+            return self.change(values)
+        starts = range(0, len(values), SAMPLE)
+        return np.concatenate([self.change(values[first : first + SAMPLE]) for first in starts])
 
 
 def sample_of(values: Any) -> np.ndarray:

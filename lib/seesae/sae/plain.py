@@ -28,7 +28,7 @@ def train_plain(
         sae.parameters(),
         settings.learning_rate,
         weight_decay=settings.weight_decay,
-        fused=len(models) > 0,  # pays for a stack's larger tensors
+        fused=len(models) > 0 or _is_sparse(sae),  # pays where Adam is much of a step
     )
     idle = torch.zeros_like(sae.b_enc, dtype=torch.long)  # samples since each feature last fired
     errors, n_dead = array("d"), array("q")  # thousands of tiny tensors would fragment the heap
@@ -60,7 +60,18 @@ def _penalties(sae: SAE, batch: Tensor, x_hat: Tensor, f: Tensor, dead: Tensor) 
         ghost = losses.ghost_loss(batch, x_hat, sae.W_enc, sae.W_dec, dead, settings.ghost_function)
         total = total + settings.ghost_weight * ghost
     if settings.aux_weight and dead.any():
-        z = sae.preactivate(batch)
-        aux = losses.aux_loss(batch - x_hat, z, sae.decoder, dead, settings.aux_k)
-        total = total + settings.aux_weight * aux
+        total = total + settings.aux_weight * _aux_loss(sae, batch, x_hat, dead)
     return total
+
+
+def _aux_loss(sae: Any, batch: Tensor, x_hat: Tensor, dead: Tensor) -> Tensor:
+    if _is_sparse(sae):
+        z, decoder, dead = sae._dead_alone(batch, dead)
+        return losses.aux_loss(batch - x_hat, z, decoder, dead, sae.settings.aux_k)
+    z = sae.preactivate(batch)
+    return losses.aux_loss(batch - x_hat, z, sae.decoder, dead, sae.settings.aux_k)
+
+
+def _is_sparse(sae: SAE) -> bool:
+    """Whether it has the sparse operations of `designs.py`."""
+    return hasattr(sae, "_dead_alone")

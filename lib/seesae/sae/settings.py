@@ -42,7 +42,9 @@ class Settings:
     dead_after: int = 1000
     """A feature is dead once it has not fired for this many samples, counted by whole batches."""
     aux_weight: float = 0.0
-    """The weight of the AuxK loss, another cure for dead features; 0 turns it off. It needs a k."""
+    """The weight of the AuxK loss, another cure for dead features; 0 turns it off. It needs a k.
+    It weighs one squared error against another. Gao et al.'s code divides each by its own target's
+    variance, so a weight of theirs is about 1 / FVU times as strong as the same weight here."""
     aux_k: int = 64
     """How many dead features that loss may use for each sample."""
     standardise: bool = False
@@ -58,7 +60,7 @@ class Settings:
             "batch_size": 256,
             "learning_rate": 1e-3,
             "ghost_weight": 0.0,  # in lm_03, AuxK ends with the lower error
-            "aux_weight": 1 / 32,  # as in Gao et al. (arXiv 2406.04093)
+            "aux_weight": 1 / 32,  # Gao et al.'s number (arXiv 2406.04093), but weaker: see above
             "aux_k": 2 * k,  # they take half the inputs, which is slow on a CPU
             "dead_after": 10_000,
         }

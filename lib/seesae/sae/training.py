@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import pandas as pd
@@ -16,31 +17,66 @@ from seesae.checks import check_choice, check_count, check_device
 from seesae.sae import plain
 from seesae.sae._rows import Rows, sample_of, shuffles, step_counter
 from seesae.sae._units import standard_units
+from seesae.sae.composites import InMetric, ResidualPair
+from seesae.sae.designs import BatchTopK
 from seesae.sae.model import SAE
 
 _USELESS = 0.95  # an FVU that, given the noise of the last batches, cannot be told from 1
 
 
 def train(
-    sae: SAE, x: Any, seed: int = 0, *, trainer: str = "auto", device: str = "cpu"
+    sae: SAE | ResidualPair | InMetric,
+    x: Any,
+    seed: int = 0,
+    *,
+    trainer: str = "auto",
+    device: str = "cpu",
 ) -> pd.DataFrame:
     """Train `sae` in place on the rows of `x`, in the precision of its weights.
 
     `x` may be memory-mapped. `seed` sets the order of the batches. `trainer` is "plain", "fused",
     or "auto": the compiled, fused one on the CPU for a model and a loss that you have not changed,
     and otherwise the loop in `plain.py`. The model ends on the CPU. Returns a row for each step,
-    with the batch's reconstruction `loss` and the number of `dead` features.
-    It warns if the model ends no better than the mean of `x`.
+    with the batch's reconstruction `loss` and the number of `dead` features. A pair's second SAE
+    follows its first. It warns if the model ends no better than the mean of `x`.
     """
     check_choice("trainer", trainer, ("auto", "fused", "plain"))
     check_count("seed", seed, least=0, most=2**128)
     _check_gradients(sae)
-    target, settings = check_device(device), sae.cpu().settings
-    rows = Rows(x, len(sae.b_dec), sae.b_dec.dtype, target)
+    rows = Rows(x, len(sae.cpu().b_dec), sae.b_dec.dtype, check_device(device))
+    histories = []
+    for part, seen in _stages(sae, rows):
+        histories.append(_train_one(part, seen, seed, trainer))
+    return pd.concat(histories, ignore_index=True).rename_axis("step")
+
+
+def train_in_metric(
+    sae: SAE | ResidualPair, x: Any, metric: Any, seed: int = 0, device: str = "cpu"
+) -> InMetric:
+    """A trained copy of `sae`, for which an error e counts as e · metric · e, with some damping.
+
+    `metric` is (inputs, inputs), such as the covariance of a gradient. The copy takes and gives the
+    units of `x`, and `sae` is left as it was.
+    """
+    train(model := InMetric(copy.deepcopy(sae), metric), x, seed, device=device)
+    return model.eval()
+
+
+def _stages(sae: Any, rows: Rows) -> Iterator[tuple[SAE, Rows]]:
+    """The SAEs to train in turn, each with what it sees of the rows."""
+    if isinstance(sae, ResidualPair | InMetric):
+        for part, seen in sae._stages(rows):
+            yield from _stages(part, seen)
+    else:
+        yield sae, rows
+
+
+def _train_one(sae: SAE, rows: Rows, seed: int, trainer: str) -> pd.DataFrame:
+    target, settings = rows.device, sae.settings
     order = shuffles(len(rows), settings.n_samples, seed)
     counter = step_counter(len(rows), settings.n_samples, settings.batch_size)
     fused = _fused_trainer(sae, trainer, target)
-    with counter, standard_units(sae, rows) as (seen, scale):
+    with counter, _training_mode(sae), standard_units(sae, rows) as (seen, scale):
         if fused:
             loss, dead = fused(sae, seen.values, order, counter.update)
         else:
@@ -50,7 +86,9 @@ def train(
     loss = loss * scale**2
     _check_finite(sae)
     _warn_if_useless(loss, rows)
-    return pd.DataFrame({"loss": loss.numpy(), "dead": dead.numpy()}).rename_axis("step")
+    if isinstance(sae, BatchTopK):
+        sae.calibrate(sample_of(rows.values))
+    return pd.DataFrame({"loss": loss.numpy(), "dead": dead.numpy()})
 
 
 def train_stacked(
@@ -77,7 +115,7 @@ def train_stacked(
 def _fused_trainer(sae: SAE, trainer: str, device: torch.device) -> Any:
     """None where the plain loop is to run."""
     mention_edits()
-    if trainer == "plain":
+    if trainer == "plain" or (trainer == "auto" and isinstance(sae, BatchTopK)):
         return None
     fused, why_not = _speedups.sae_trainer(sae) if device.type == "cpu" else (None, None)
     if trainer == "fused" and not fused:
@@ -105,6 +143,15 @@ def _train_as_one(
         _warn_if_useless(loss[:, i], rows[i])
 
 
+@contextmanager
+def _training_mode(sae: SAE) -> Iterator[None]:
+    """In eval mode, a design would train with its threshold fixed."""
+    with ExitStack() as leaving:
+        if not sae.training:
+            leaving.callback(sae.train().eval)
+        yield
+
+
 def _epochs(order: Iterable[Tensor], counter: Any, batch_size: int) -> Iterator[Tensor]:
     for epochs in order:
         for epoch in epochs:
@@ -112,7 +159,7 @@ def _epochs(order: Iterable[Tensor], counter: Any, batch_size: int) -> Iterator[
             counter.update(-(-len(epoch) // batch_size))
 
 
-def _check_gradients(*saes: SAE) -> None:
+def _check_gradients(*saes: torch.nn.Module) -> None:
     is_frozen = any(weights.is_inference() for sae in saes for weights in sae.parameters())
     if is_frozen or torch.is_inference_mode_enabled():
         raise ValueError(
@@ -132,5 +179,5 @@ def _warn_if_useless(loss: Tensor, rows: Rows) -> None:
         warnings.warn(
             "the SAE ended no better than the mean of its input (an FVU of about 1, or more): "
             "train for longer, or for a network's activations use Settings.for_activations",
-            stacklevel=3,
+            stacklevel=4,
         )

@@ -15,7 +15,8 @@ from safetensors.torch import load
 from torch import Tensor
 
 from seesae.checks import check_count
-from seesae.sae import SAE, _config
+from seesae.sae import _config
+from seesae.sae.composites import _load_any
 from seesae_apps.auditing._download import hub_folder
 
 _SAELENS, _SPARSIFY = "sae_weights.safetensors", "sae.safetensors"
@@ -103,7 +104,7 @@ def load_sae(path: str | Path, subfolder: str | None = None) -> Any:
     if path.is_dir():
         return _load_folder(path)
     try:
-        return SAE.load(path)
+        return _load_any(path)
     except ValueError:
         if path.name in (_SAELENS, _SPARSIFY, "cfg.json") and path.with_name("cfg.json").is_file():
             return _load_folder(path.parent)
