@@ -93,9 +93,9 @@ def k_means_minds_the_units_and_the_count_is_chosen(out):
 
 def the_design_is_trained_and_counted(out):
     ranking, (claim,) = table(out, "ranking"), table(out, "claims").itertuples()
-    assert ranking.design.nunique() == 6 and claim.setting.startswith("6 designs")
-    assert list(ranking.ground[ranking.design == "TopK"]) == ["point clouds", "mixtures"]
-    assert len(re.findall(r"\bTopK\b", claim.note)) == 2
+    assert ranking.design.nunique() == 7 and claim.setting.startswith("7 designs")
+    assert list(ranking.ground[ranking.design == "TopK"]) == ["point clouds", "mixtures", "nested"]
+    assert len(re.findall(r"\bTopK\b", claim.note)) == 3
 
 
 class Edit(NamedTuple):
