@@ -4,6 +4,7 @@ import io
 import os
 import re
 from collections.abc import Iterator, Sequence
+from glob import glob
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -27,7 +28,8 @@ def documents_of(text: Text) -> list[str | Path]:
     if not isinstance(text, str | Path):
         documents = list(text)
     elif os.path.isdir(path := os.path.expanduser(text)):
-        documents = sorted(p for p in Path(path).rglob("*") if p.suffix.lower() in (".txt", ".md"))
+        names = glob("**", root_dir=path, recursive=True)  # but hidden ones, such as checkpoints
+        documents = [Path(path, n) for n in sorted(names) if n.lower().endswith((".txt", ".md"))]
     elif os.path.isfile(path):
         documents = [Path(path)]
     else:

@@ -65,6 +65,7 @@ def read_layer(
         check_count("max_tokens", max_tokens)
     documents, target = documents_of(text), check_device(device)
     network, tokenizer = load_language_model(model, device, with_head=True)
+    _fuse_gelu(network)
     check_count("window", window, least=3, most=length_limit(network, tokenizer))
     one, other = block_output(network, torch.tensor([[3, 4], [3, 5]]), layer)[:, 0]
     if (one - other).abs().max() > 1e-4 * one.abs().max():
@@ -93,6 +94,13 @@ def read_layer(
         network=network,
         tokenizer=tokenizer,
     )
+
+
+def _fuse_gelu(network: Any) -> None:
+    """GPT-2 spells it out in eight operations, which cost a seventh of the time on a CPU."""
+    for name, module in list(network.named_modules()):
+        if type(module).__name__ == "NewGELUActivation":
+            network.set_submodule(name, torch.nn.GELU("tanh"))
 
 
 def _first_held_out(lengths: list[int], sources: list[int], held_out: float) -> int:

@@ -70,9 +70,9 @@ def logits_with(network, ids, change):
 
 
 def test_each_row_is_what_the_next_block_is_given_for_its_token(corpus):
-    given = []
+    given, as_saved = [], hf.AutoModelForCausalLM.from_pretrained(corpus.network.name_or_path)
     for ids in corpus.windows:
-        logits_with(corpus.network, ids, lambda x: given.append(x[0].detach()) or x)
+        logits_with(as_saved, ids, lambda x: given.append(x[0].detach()) or x)
     np.testing.assert_allclose(corpus.rows, torch.cat(given), rtol=1e-4, atol=1e-4)
     for number, text in enumerate(TEXTS):
         assert corpus.tokenizer.decode(corpus.tokens[corpus.documents == number]) == text
@@ -110,6 +110,8 @@ def test_loss_recovered_runs_from_the_mean_to_the_layer_itself(tiny_language_mod
     )
     with pytest.raises(ValueError, match="eval mode"):
         splice(network.train(), 2, coder(abs), windows)
+    with pytest.raises(ValueError, match="have its head"):
+        splice(network.eval().base_model, 2, coder(abs), windows)
     with pytest.raises(ValueError, match="rows of token ids"):
         splice(network, 2, coder(abs), windows[0])
 
@@ -136,6 +138,7 @@ def test_a_file_a_folder_and_a_list_give_the_same_rows(read, tmp_path):
     (tmp_path / "a.txt").write_text(TEXTS[0], encoding="utf-8-sig")
     (tmp_path / "more" / "b.md").write_text(TEXTS[3])
     (tmp_path / "cover.png").write_bytes(b"\x89PNG")
+    (tmp_path / "._a.txt").write_text("hidden")
     listed = read([TEXTS[0], TEXTS[3]])
     np.testing.assert_array_equal(read(tmp_path).rows, listed.rows)
     first = read(str(tmp_path / "a.txt"), max_tokens=50)
