@@ -87,12 +87,12 @@ class BatchTopK(SAE):
         return torch._weight_norm(self.W_dec, torch.ones_like(self.b_enc)[:, None], 0)
 
     def preactivate(self, x: Any) -> Tensor:
-        if not self.training or not isinstance(x, Tensor):
+        if not self.training or not isinstance(x, Tensor) or x.ndim != 2:
             return super().preactivate(x)
         return Scores.apply(x - self.b_dec, self.encoder, self.b_enc)
 
     def decode(self, f: Tensor) -> Tensor:
-        if not self.training:
+        if not self.training or f.ndim != 2:
             return super().decode(f)
         return sparse_product(f, self.decoder, [f.shape[1]])[:, 0] + self.b_dec
 
@@ -127,10 +127,11 @@ class JumpReLU(BatchTopK):
         if not self.training:
             return f
         near = (scores > cut * math.exp(-_WINDOW)) & (scores < cut * math.exp(_WINDOW))
-        rows, latents = near.nonzero(as_tuple=True)
-        raised = self.log_ratio[latents] - self.log_ratio[latents].mean()  # the cut undoes the mean
+        places = near.nonzero(as_tuple=True)
+        raised = self.log_ratio[places[-1]]
+        raised = raised - raised.mean()  # the cut would undo a rise of all
         step = (raised.detach() - raised) / (2 * _WINDOW)  # 0, with the slope of a ramp
-        return f.index_put((rows, latents), z.detach()[rows, latents] * (step + _TRACE), True)
+        return f.index_put(places, z.detach()[places] * (step + _TRACE), accumulate=True)
 
 
 class Matryoshka(BatchTopK):

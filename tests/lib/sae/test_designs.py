@@ -59,6 +59,8 @@ def test_a_design_learns_the_same_at_any_scale_and_keeps_to_its_l0(kind):
 def test_a_batch_shares_its_latents_in_training_and_a_row_stands_alone_after(kind):
     sae = made(kind)
     assert (sae.encode(X[:50]) > 1e-6).sum() == 4 * 50
+    rows = torch.tensor(X[:50]).float()
+    torch.testing.assert_close(sae(rows.view(5, 10, 16))[0].flatten(0, 1), sae(rows)[0])
     assert set((sae.eval().encode(X[:50]) > 0).sum(1).tolist()) <= {0, 4}  # no threshold yet
     train(sae, X)
     counts = (codes(sae, X) > 0).sum(1)
