@@ -6,7 +6,7 @@ PIP    := .venv/bin/python -m pip install --quiet --constraint constraints.txt
 SAMPLE ?= 2
 PYTEST := "$(BIN)/python" -m pytest --numprocesses auto --maxprocesses 4 --dist load --maxschedchunk 1
 PAPER  := $(basename $(notdir $(wildcard notebooks/*_[0-9][0-9]_*.ipynb)))
-TOOLS  := 00_tour audit_your_sae cluster_your_data probe_your_model probe_your_text
+TOOLS  := 00_tour audit_your_sae cluster_your_data probe_your_model probe_your_text sae_on_your_text
 .PHONY: help figures reproduce paper quick verify verify-short test test-fast test-oldest
 .PHONY: defaults mirrored lint format lab bench probe_pretrained $(PAPER) $(TOOLS)
 
@@ -25,7 +25,7 @@ verify: $(call env,pretrained)  ## Train every run, and compare with figures/; O
 verify-short: $(call env,pretrained)  ## Train SAMPLE random runs of each sweep, and compare with records/
 	"$(BIN)/seesae" verify $(ONLY) --figures figures --sample $(SAMPLE)
 probe_pretrained: $(call env,pretrained)  ## Download two vision models, and probe them
-probe_your_text $(filter lm_%,$(PAPER)): $(call env,pretrained)
+probe_your_text sae_on_your_text $(filter lm_%,$(PAPER)): $(call env,pretrained)
 $(PAPER) probe_pretrained: $(call env)
 	"$(BIN)/seesae" figures $@ --out figures
 $(TOOLS): $(call env)

@@ -1,0 +1,1 @@
+"""Seeing an SAE's latents on a text."""
