@@ -12,10 +12,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import embedding_bag
 
 from seesae.checks import as_array
 from seesae.sae._rows import Rows
 from seesae.sae._sparse import Scores, sparse_product
+from seesae.sae.losses import reconstruction_loss
 from seesae.sae.model import SAE
 from seesae.sae.settings import Settings
 
@@ -96,11 +98,15 @@ class BatchTopK(SAE):
             return super().decode(f)
         return sparse_product(f, self.decoder, [f.shape[1]])[:, 0] + self.b_dec
 
-    def _dead_alone(self, x: Tensor, dead: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """For the AuxK loss: the dead latents' pre-activations, directions and mask."""
+    def _sparse_aux_loss(self, x: Tensor, error: Tensor, dead: Tensor) -> Tensor:
+        """`losses.aux_loss`, from the dead latents alone."""
         (chosen,) = dead.nonzero(as_tuple=True)
-        encoder, decoder = (W.index_select(0, chosen) for W in (self.encoder, self.decoder))
-        return Scores.apply(x - self.b_dec, encoder, self.b_enc[chosen]), decoder, dead[chosen]
+        z = Scores.apply(x - self.b_dec, self.encoder.index_select(0, chosen), self.b_enc[chosen])
+        values, winners = z.topk(min(self.settings.aux_k, len(chosen)), sorted=False)
+        fit = embedding_bag(
+            chosen[winners], self.decoder, mode="sum", per_sample_weights=values.relu()
+        )
+        return reconstruction_loss(error.detach(), fit)
 
 
 class JumpReLU(BatchTopK):

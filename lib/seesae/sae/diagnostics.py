@@ -18,7 +18,8 @@ from seesae.sae._any_sae import AnySAE, _dense
 from seesae.sae._rows import Rows
 from seesae.sae.losses import _fvu
 
-_BATCH = 2**22  # activations that are held at once
+_BATCH = 2**20  # activations that are held at once
+_LEAST_BATCH = 64  # rows, however many the latents: each batch normalises the decoder again
 
 
 def fvu(sae: Any, x: Any) -> float:
@@ -57,7 +58,7 @@ def _batches(sae: Any, x: Any) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
     """The rows in the SAE's precision, their reconstruction and their activations."""
     rows = Rows(x, None, torch.float64).values
     model = AnySAE(sae, rows)
-    step = max(1, _BATCH // max(model.n_latents, rows.shape[1]))
+    step = max(_LEAST_BATCH, _BATCH // max(model.n_latents, rows.shape[1]))
     for first in progress(range(0, len(rows), step), "reading", delay=10, leave=False):
         batch = rows[first : first + step].astype(np.float64)
         seen, (x_hat, f) = _dense(model.convert(model.target(batch))), model(batch)

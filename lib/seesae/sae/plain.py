@@ -66,12 +66,11 @@ def _penalties(sae: SAE, batch: Tensor, x_hat: Tensor, f: Tensor, dead: Tensor) 
 
 def _aux_loss(sae: Any, batch: Tensor, x_hat: Tensor, dead: Tensor) -> Tensor:
     if _is_sparse(sae):
-        z, decoder, dead = sae._dead_alone(batch, dead)
-        return losses.aux_loss(batch - x_hat, z, decoder, dead, sae.settings.aux_k)
+        return sae._sparse_aux_loss(batch, batch - x_hat, dead)
     z = sae.preactivate(batch)
     return losses.aux_loss(batch - x_hat, z, sae.decoder, dead, sae.settings.aux_k)
 
 
 def _is_sparse(sae: SAE) -> bool:
     """Whether it has the sparse operations of `designs.py`."""
-    return hasattr(sae, "_dead_alone")
+    return hasattr(sae, "_sparse_aux_loss")
