@@ -4,7 +4,7 @@ import argparse
 from importlib import import_module
 from pathlib import Path
 
-NAMES = ("sae", "topk", "mlp", "networks", "probe", "scale", "shapes", "suite")
+NAMES = ("sae", "topk", "designs", "text", "mlp", "networks", "probe", "scale", "shapes", "suite")
 
 parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
 parser.add_argument("names", nargs="*", help=f"any of {', '.join(NAMES)}")
