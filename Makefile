@@ -52,7 +52,7 @@ format: $(call env)  ## Format the code, and strip the notebooks' outputs
 	"$(BIN)/ruff" format . && "$(BIN)/nbstripout" --extra-keys metadata.language_info notebooks/*.ipynb
 lab: $(call env)  ## Open the tour in JupyterLab
 	"$(BIN)/python" -m jupyterlab --ServerApp.root_dir="$(CURDIR)" notebooks/00_tour.ipynb
-bench: $(call env,$(if $(SUITE)$(filter topk shapes,$(or $(BENCH),topk)),bench))  ## Benchmarks; BENCH=NAME picks one, SUITE=DIR adds the suite, BASE=DIR an older checkout
+bench: $(call env,$(if $(SUITE)$(filter topk shapes designs,$(or $(BENCH),topk)),bench) pretrained)  ## Benchmarks; BENCH=NAME picks one, SUITE=DIR adds the suite, BASE=DIR an older checkout
 	"$(BIN)/python" -m benchmarks $(BENCH) $(if $(SUITE),--suite "$(SUITE)") $(if $(BASE),--base "$(BASE)")
 
 # On Linux, PyPI's torch brings gigabytes of CUDA, so PyTorch's own CPU index is tried first.

@@ -142,8 +142,8 @@ def _check_features(features: pd.DataFrame, n_rows: int) -> None:
         counts = features[name].value_counts().loc[lambda counts: counts > 0]
         if len(tiny := counts[counts < max(_TINY_ROWS, _TINY_SHARE * counts.max())]):
             warnings.warn(
-                f"Feature {name!r} has very few rows of {_listed(tiny)}. Each class weighs the "
-                "same in an accuracy: correct a mistyped label, or merge or drop a rare one.",
+                f"Feature {name!r} has very few rows of {_listed(tiny)}. A tiny class can move "
+                "its scores a lot: correct a mistyped label, or merge or drop a rare one.",
                 stacklevel=3,
             )
 
