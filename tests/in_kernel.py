@@ -10,6 +10,7 @@ from types import FunctionType, ModuleType, SimpleNamespace
 from unittest.mock import patch
 
 import matplotlib.pyplot as plt
+from numba.core.dispatcher import Dispatcher
 
 from seesae_lab import _source, _watch, experiment
 from seesae_lab._packages import PLUMBING
@@ -38,7 +39,15 @@ def trace_sweeps():
         finally:
             sys.settrace(None)
 
-    _watch._call = traced_call
+    def untraced_compile(*arguments, compile=Dispatcher.compile):
+        tracer = sys.gettrace()
+        sys.settrace(None)  # or it takes four times as long
+        try:
+            return compile(*arguments)
+        finally:
+            sys.settrace(tracer)
+
+    _watch._call, Dispatcher.compile = traced_call, untraced_compile
 
 
 def tables(lab):

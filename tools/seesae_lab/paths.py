@@ -51,4 +51,4 @@ def _is_installed(top: str) -> bool:
     """Whether a top-level module or package is Python's own, or was put there by an installer."""
     path = Path(top).parent if Path(top).stem == "__init__" else Path(top)
     usual = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
-    return top.startswith(usual) or any(path.parent.glob("*.dist-info"))
+    return top.startswith(usual) or any(any(folder.glob("*.dist-info")) for folder in path.parents)

@@ -64,6 +64,10 @@ def test_each_spoiling_is_named(shelf, tmp_path, capsys, machine):
         capsys.readouterr()
         return main(["verify", "--figures", str(folder)]), capsys.readouterr().out
 
+    def faults(folder):
+        """Against the rerun that the last command left."""
+        return _verify(folder, tmp_path / "build" / "verify", ["sae_01_a"])[0]
+
     shelf("sae_01_a", EXPERIMENT)
     out = tmp_path / "out"
     assert main(["figures", "--out", str(out)]) == 0
@@ -78,12 +82,11 @@ def test_each_spoiling_is_named(shelf, tmp_path, capsys, machine):
 
     for i, (name, spoil) in enumerate(SPOILS.items()):
         spoil(copy := shutil.copytree(out, tmp_path / str(i)))
-        status, account = verify(copy)
-        assert status == 1 and f"\n{name}: was " in account, name
+        assert any(fault.startswith(f"{name}: was ") for fault in faults(copy)), name
         rewrite_records(copy)
-        status, account = verify(copy)
-        lines = [line for line in account.splitlines() if line.startswith(f"{name}: ")]
-        assert status == 1 and any("written" not in line for line in lines), name
+        lines = [fault for fault in faults(copy) if fault.startswith(f"{name}: ")]
+        assert any("written" not in line for line in lines), name
+    assert verify(copy)[0] == 1
 
     (out / "sae_01_a" / "bars.png").write_bytes(b"")  # a folder that is not rerun has its record
     assert _verify(out, tmp_path, [])[0] == ["sae_01_a/bars.png: was changed after it was written"]
