@@ -45,7 +45,7 @@ HOUSEKEEPERS = (
     ),
     *("joblib.externals.loky.backend.context", "matplotlib.font_manager", "platform"),
     *("seesae._devices", "seesae._edited_files", "seesae.language._download", "seesae_fast."),
-    "seesae_lab.fingerprint",
+    *("seesae_lab.fingerprint", "seesae_lab.paths"),
 )
 _WRITING = os.O_WRONLY | os.O_RDWR
 

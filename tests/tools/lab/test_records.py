@@ -170,6 +170,14 @@ def trial(x, seed):
         assert cells(trial) == 6 and set(cells.table.value) == {value}
 
 
+def test_a_file_that_a_module_of_the_users_reads_is_noticed(cells, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "a.txt").write_text("1")
+    (tmp_path / "my_reader.py").write_text("def read():\n    return open('a.txt').read()")
+    cells("from my_reader import read\ndef trial(x, seed):\n    return {'value': read()}")
+    assert "reads a.txt" in cells.said
+
+
 def test_a_global_hook_counts_and_an_odd_view_of_a_tensor_can_be_read(cells):
     trial = "def trial(x, seed):\n    return {'value': torch.nn.ReLU()(view).item()}"
     assert cells("view = torch.ones(1, 4)[:, 2]", trial) == 6 and cells() == 0
