@@ -34,7 +34,7 @@ test: $(call env,dask pretrained browser)  ## Run the tests
 	$(PYTEST)
 test-fast: $(call env,pretrained)  ## Only the tests of lib/
 	$(PYTEST) tests/lib
-test-oldest: $(call env)  ## Run the tests of tables and notebooks on the oldest pandas that we allow
+test-oldest: $(call env,dask pretrained browser)  ## Run the tests of tables and notebooks on the oldest pandas that we allow
 	"$(BIN)/python" -m pip install --quiet --upgrade --no-deps --target build/oldest pytz tzdata \
 	  "$$(sed -n 's/.*"pandas>=\(.*\)",/pandas==\1/p' pyproject.toml)"
 	PYTHONPATH="$(CURDIR)/build/oldest" $(PYTEST) tests/lib/test_metrics.py tests/lib/language \
