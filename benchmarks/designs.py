@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from benchmarks.topk import sparsify_steps
 from seesae.language.documents import documents, residual_stream
 from seesae.sae import SAE, BatchTopK, JumpReLU, Matryoshka, Settings, losses, train
 from seesae.sae.designs import _WINDOW
@@ -96,12 +97,7 @@ def sparsify(x: Tensor, method: str, learning_rate: float) -> Coder:
         optimiser.train()
     else:
         optimiser = torch.optim.Adam(sae.parameters(), learning_rate)
-    for batch in x.split(BATCH):
-        sae.set_decoder_norm_to_unit_norm()
-        optimiser.zero_grad()
-        sae(batch).fvu.backward()
-        sae.remove_gradient_parallel_to_decoder_directions()
-        optimiser.step()
+    sparsify_steps(sae, optimiser, x.split(BATCH))
     if method == "signum":
         optimiser.eval()
     return lambda rows: sae(rows)[:2]

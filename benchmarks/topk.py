@@ -5,8 +5,9 @@ The data are sparse mixtures of random directions. FVU is measured on rows that 
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -59,13 +60,17 @@ def sparsify(x: Tensor) -> Coder:
     torch.manual_seed(0)
     sae = SparseCoder(INPUTS, SparseCoderConfig(num_latents=LATENTS, k=K))
     optimiser = torch.optim.Adam(sae.parameters(), RATE)
-    for batch in x.split(BATCH):
+    sparsify_steps(sae, optimiser, x.split(BATCH))
+    return lambda rows: sae(rows).sae_out
+
+
+def sparsify_steps(sae: Any, optimiser: Any, batches: Iterable[Tensor]) -> None:
+    for batch in batches:
         sae.set_decoder_norm_to_unit_norm()
         optimiser.zero_grad()
         sae(batch).fvu.backward()
         sae.remove_gradient_parallel_to_decoder_directions()
         optimiser.step()
-    return lambda rows: sae(rows).sae_out
 
 
 def main() -> None:

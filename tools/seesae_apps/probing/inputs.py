@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 
 from seesae.checks import as_array, check_choice, check_count
 from seesae.files import _open_tensors
-from seesae_apps.probing.report import _check_features, correlated_pairs
+from seesae_apps.probing.report import _check_count, _check_features, correlated_pairs
 from seesae_apps.tables.reading import MISSING, _check_file, find_column, numbers
 
 MAX_VALUES, MAX_UNITS = 500_000_000, 16_384  # of the activations
@@ -74,11 +74,7 @@ def feature_classes(
 
 
 def _check_rows(table: pd.DataFrame, n_rows: int) -> None:
-    if len(table) != n_rows:
-        raise ValueError(
-            f"the activations have {n_rows} rows but the features have {len(table)}: they must be "
-            "the same examples in the same order (check `header_row`, and look for empty rows)"
-        )
+    _check_count(table, n_rows, " (check `header_row`, and look for empty rows)")
 
 
 def _classes(table: pd.DataFrame, name: str, n_bins: int | None) -> pd.Series:

@@ -130,12 +130,16 @@ def massive_activations(rep: np.ndarray) -> list[str]:
     return found
 
 
-def _check_features(features: pd.DataFrame, n_rows: int) -> None:
+def _check_count(features: pd.DataFrame, n_rows: int, advice: str = "") -> None:
     if len(features) != n_rows:
         raise ValueError(
             f"the activations have {n_rows} rows but the features have {len(features)}: they must "
-            "be the same examples in the same order"
+            f"be the same examples in the same order{advice}"
         )
+
+
+def _check_features(features: pd.DataFrame, n_rows: int) -> None:
+    _check_count(features, n_rows)
     for name in features:
         if features[name].isna().any():
             raise ValueError(f"feature {name!r} is missing in row {features[name].isna().idxmax()}")
