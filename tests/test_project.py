@@ -58,9 +58,10 @@ def test_every_dependency_is_pinned_within_its_range():
 
 PACKAGES = {  # and what each may import, beside itself and seesae
     "lib/seesae": set(),
-    "tools/seesae_lab": set(),
+    "tools/seesae_plots": set(),
+    "tools/seesae_lab": {"seesae_plots"},
     "tools/seesae_fast": {"seesae_lab"},
-    "tools/seesae_apps": {"seesae_lab", "seesae_fast"},
+    "tools/seesae_apps": {"seesae_lab", "seesae_fast", "seesae_plots"},
 }
 MAY_ASK = {"_speedups.py": {"seesae_fast"}, "__init__.py": {"seesae_apps"}}  # the second for types
 

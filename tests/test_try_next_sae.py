@@ -11,9 +11,10 @@ import pandas as pd
 import pytest
 from sklearn.mixture import GaussianMixture
 
-from seesae.points import CUT_OFF, draw, plots
+from seesae.points import CUT_OFF, draw
 from seesae_lab import paths
 from seesae_lab.commands.notebooks import all_notebooks
+from seesae_plots import points as plots
 from tests.edits import run_edited, try_next
 
 ONE_FULL_RUN = {"quick": False, "n_seeds": 1}

@@ -6,6 +6,7 @@ import sys
 class Blocker:
     def find_spec(self, name, path=None, target=None):
         blocked = "numba llvmlite IPython papermill typst seesae_fast seesae_lab seesae_apps"
+        blocked += " seesae_plots matplotlib seaborn"
         if name.partition(".")[0] in blocked.split():
             raise ModuleNotFoundError(name)
 

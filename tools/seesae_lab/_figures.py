@@ -8,8 +8,8 @@ import matplotlib as mpl
 import pandas as pd
 from matplotlib.figure import Figure
 
-from seesae._ticks import ticks_as_math
 from seesae_lab._restyle import recolour
+from seesae_plots._ticks import ticks_as_math
 
 _UNDATED: dict[str, dict[str, None]] = {
     "png": {"Software": None},

@@ -9,7 +9,7 @@ from typing import Any
 
 from seesae_lab.paths import _is_installed
 
-OURS = ("seesae", "seesae_apps", "seesae_fast", "seesae_lab")
+OURS = ("seesae", "seesae_apps", "seesae_fast", "seesae_lab", "seesae_plots")
 NUMERICAL = ("numpy", "pandas", "scipy", "sklearn", "torch", "transformers")
 DEPENDENCIES = (
     *NUMERICAL,

@@ -14,8 +14,8 @@ from matplotlib.rcsetup import cycler
 from matplotlib.text import Text
 from seaborn import desaturate
 
-from seesae import style as ours
 from seesae_lab._style_choice import settings_of
+from seesae_plots import style as ours
 
 # Our style gives these in points, so they would not follow font.size by themselves.
 _FONT_SIZES = (

@@ -19,7 +19,6 @@ from matplotlib.figure import Figure
 from seesae._messages import UNATTENDED, in_live_notebook, mention_edits, say, say_once
 from seesae.checks import check_choice
 from seesae.files import atomically, write_table
-from seesae.style import page_size
 from seesae_lab import _quick, _restyle, _source, _style_choice, claims, markdown
 from seesae_lab._delivery import read_record
 from seesae_lab._figures import Saved, render
@@ -32,6 +31,7 @@ from seesae_lab._replay import Sweep
 from seesae_lab._running_parameters import SHARED, RunningParameters
 from seesae_lab.fingerprint import _Hidden
 from seesae_lab.sweep import _Case, _grid, use_one_thread
+from seesae_plots.style import page_size
 
 T = TypeVar("T")
 QUICK_SEEDS = 2

@@ -1,1 +1,1 @@
-"""The bias paper: tasks, networks, training, interventions and plots."""
+"""The bias paper: tasks, networks, training and interventions."""

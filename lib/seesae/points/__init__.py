@@ -1,4 +1,4 @@
-"""The post: its datasets, the anchor embedding, labels and pictures."""
+"""The post: its datasets, the anchor embedding and labels."""
 
 from seesae.points.datasets import CUT_OFF, draw
 from seesae.points.embedding import embed

@@ -9,13 +9,13 @@ from seesae.bias.bits import EASY, HARD, XOR, Feature, bit_task
 from seesae.bias.contrasts import by_seed
 from seesae.bias.convnet import PLAIN, RESNET, convnet
 from seesae.bias.mlp import mlp
-from seesae.bias.plots import learned_note
 from seesae.bias.run import train_network
 from seesae.bias.shapes import shape_task
 from seesae.bias.strings import string_task, word
 from seesae.bias.training import Training, evaluate
 from seesae.bias.transformer import Transformer
 from seesae_fast import cache
+from seesae_plots.bias import learned_note
 
 SMALL = partial(mlp, widths=[32, 16])
 FAST = Training("adam", 1e-2, stop_loss=0.02, max_epochs=40, check_every=16)

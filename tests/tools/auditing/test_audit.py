@@ -21,13 +21,13 @@ from sklearn.preprocessing import StandardScaler
 
 from seesae import SAE, Settings
 from seesae.language.floor import predicted_floor
-from seesae.style import use_style
 from seesae_apps.auditing import audit as audit_module
 from seesae_apps.auditing.audit import Audit, audit_sae
 from seesae_apps.auditing.figure import MOST_DRAWN, draw_audit
 from seesae_apps.auditing.saved import load_sae
 from seesae_apps.probing.report import split_rows
 from seesae_lab.commands.cli import main
+from seesae_plots.style import use_style
 from tests.edits import run_edited, try_next
 
 OTHERS = Path(__file__).parents[2] / "data" / "other_saes"

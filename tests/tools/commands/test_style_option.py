@@ -8,7 +8,7 @@ from seesae_lab.commands.cli import main
 DRAW = """\
 import pandas as pd
 from seesae_lab.experiment import Experiment
-from seesae import style
+from seesae_plots import style
 lab = Experiment("NAME", globals())
 lab.use_style({})
 lab.figure("f", style.panels()[0], pd.DataFrame(), "")"""

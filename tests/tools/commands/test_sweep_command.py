@@ -14,7 +14,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from seesae import style
 from seesae_lab import paths
 from seesae_lab.claims import COLUMNS
 from seesae_lab.commands import _grid
@@ -22,6 +21,7 @@ from seesae_lab.commands._sweep_plot import plot_claim
 from seesae_lab.commands.cli import main
 from seesae_lab.commands.runner import NotebookError
 from seesae_lab.experiment import Experiment
+from seesae_plots import style
 
 CLAIM = """\
 from seesae_lab.experiment import Experiment

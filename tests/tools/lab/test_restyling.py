@@ -11,10 +11,10 @@ from matplotlib.colors import to_hex
 from PIL import Image
 from seaborn import desaturate
 
-from seesae import style
 from seesae_lab import _style_choice, paths
 from seesae_lab.experiment import Experiment
 from seesae_lab.fingerprint import _fingerprint
+from seesae_plots import style
 
 TABLE = pd.DataFrame({"x": [1, 2]})
 

@@ -10,10 +10,10 @@ import pytest
 
 from seesae import SAEClustering
 from seesae.files import write_table
-from seesae.points.plots import plot_clusters
 from seesae_apps.legible import class_legend, explain_keys, legible
 from seesae_apps.probing.inputs import feature_classes
 from seesae_apps.tables.reading import numeric_columns, read_table
+from seesae_plots.points import plot_clusters
 
 XY = np.random.default_rng(0).uniform(1, 9, (30, 2)).round(2)
 ROWS = [f"{x},{y}" for x, y in XY]

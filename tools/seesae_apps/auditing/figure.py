@@ -5,9 +5,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from seesae import style
 from seesae_apps.auditing.verdicts import Audit, name_of
 from seesae_apps.legible import fitted
+from seesae_plots import style
 
 MOST_DRAWN = 40
 _LEAST_SHARE = 1e-6  # a smaller one is drawn here, since the axis is logarithmic

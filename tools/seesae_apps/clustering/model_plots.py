@@ -10,14 +10,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from sklearn.decomposition import PCA
 
-from seesae import style
 from seesae.checks import as_matrix
-from seesae.points.plots import plot_feature
-from seesae.style import log_axis, panels, reference_line, shared_legend
 from seesae_apps.clustering._valleys import DEEP, SCALES
 from seesae_apps.clustering.count import LONE_JUMP, PROMINENCE, Evidence
 from seesae_apps.clustering.estimator import SAEClustering
 from seesae_apps.legible import legible
+from seesae_plots import style
+from seesae_plots.points import plot_feature
+from seesae_plots.style import log_axis, panels, reference_line, shared_legend
 
 
 def to_plane(model: SAEClustering, X: Any) -> pd.DataFrame:

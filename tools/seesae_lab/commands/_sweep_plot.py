@@ -11,9 +11,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from seesae import style
 from seesae_lab.claims import describe_rule
 from seesae_lab.commands._grid import as_text, describe
+from seesae_plots import style
 
 _COLOURS = (style.BLUE, style.ORANGE, style.GREEN, style.PINK, style.SKY, style.RED)
 _MARKERS = ("o", "s", "^", "D", "v", "P", "X")  # 42 series in a row all differ

@@ -14,7 +14,7 @@ from sklearn.metrics.cluster import contingency_matrix
 
 from seesae.checks import as_array, as_matrix, check_choice
 from seesae.points.datasets import CUT_OFF
-from seesae.style import BLACK, BLUE, GREEN, ORANGE, PINK, RED, SKY, panels, reference_line
+from seesae_plots.style import BLACK, BLUE, GREEN, ORANGE, PINK, RED, SKY, panels, reference_line
 
 TITLES = {
     "basic_blobs": "Basic Blobs",

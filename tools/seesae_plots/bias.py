@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.transforms import offset_copy
 
-from seesae.style import BLUE, GREY, ORANGE, finish, plot_seeds
+from seesae_plots.style import BLUE, GREY, ORANGE, finish, plot_seeds
 
 # The simpler feature of a task is always blue, and the harder one orange.
 COLOURS = {"easy": BLUE, "hard": ORANGE, "colour": BLUE, "shape": ORANGE, "random": GREY}

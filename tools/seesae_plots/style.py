@@ -31,7 +31,7 @@ def use_style() -> None:
             "axes.spines.top": False,
             "figure.constrained_layout.use": True,
             "figure.figsize": _ROW,
-            "figure.hooks": ["seesae._ticks:use_layout"],
+            "figure.hooks": ["seesae_plots._ticks:use_layout"],
             "figure.titlesize": _TITLE_SIZE,
             "figure.titleweight": "bold",
             "legend.frameon": False,

@@ -2,7 +2,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 
-from seesae.points.plots import match_clusters, plot_clusters, plot_feature
+from seesae_plots.points import match_clusters, plot_clusters, plot_feature
 
 POINTS = np.random.default_rng(0).normal(size=(36, 2))
 
