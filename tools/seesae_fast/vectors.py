@@ -1,6 +1,6 @@
 """What the compiled trainers share: rows of matrices, and Adam.
 
-Rows are padded with zeros to whole vectors of `_simd`. Arrays are float32 or float64 throughout.
+Rows are padded with zeros to whole vectors of `simd.py`. Arrays are float32 or float64 throughout.
 Scalars are cast with `real`, since a bare literal would promote a whole loop to float64.
 """
 

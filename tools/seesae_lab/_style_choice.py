@@ -74,7 +74,7 @@ def choose(look: Look) -> None:
     """A notebook's own wish."""
     given = _read(_BY_COMMAND)
     if given.fixed and look != USUAL:
-        say_once("The paper has one style, so lab.use_style is passed over: try `seesae run`.")
+        say_once("The paper has one style, so lab.use_style is ignored: try `seesae run`.")
     os.environ[_BY_NOTEBOOK] = json.dumps(astuple(look))
 
 

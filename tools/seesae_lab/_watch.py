@@ -35,14 +35,8 @@ ACTING = {
 }
 # Whatever these do with files is housekeeping, unless it is done by code that they call back.
 HOUSEKEEPERS = (
-    *(
-        "importlib._bootstrap",
-        "importlib.metadata",
-        "_frozen_importlib",
-        "linecache",
-        "numba.",
-        "threadpoolctl",
-    ),
+    *("importlib._bootstrap", "importlib.metadata", "_frozen_importlib"),
+    *("linecache", "numba.", "threadpoolctl"),
     *("joblib.externals.loky.backend.context", "matplotlib.font_manager", "platform"),
     *("seesae._devices", "seesae._edited_files", "seesae.language._download", "seesae_fast."),
     *("seesae_lab.fingerprint", "seesae_lab.paths"),

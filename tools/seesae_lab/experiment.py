@@ -173,7 +173,7 @@ class Experiment:
     def use_style(self, style: str | Path | None = None, *, svg: bool = False) -> None:
         """From now on, draw in this matplotlib style: a name, or an .mplstyle file. None is ours.
 
-        With `svg`, each figure is saved as NAME.svg too. The paper's own runs pass over both.
+        With `svg`, each figure is saved as NAME.svg too. The paper's own runs ignore both.
         """
         _style_choice.choose(_style_choice.checked(style, svg))
         _restyle.use_style(_style_choice.current().style)

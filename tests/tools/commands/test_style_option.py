@@ -36,7 +36,7 @@ def test_the_paper_takes_no_style_from_a_notebook_or_its_caller(
     assert main(["figures", "--out", str(tmp_path / "out")]) == 0
     folder = tmp_path / "out" / "sae_01_a"
     assert width(folder / "f.png") == 936 and not (folder / "f.svg").exists()
-    assert "lab.use_style is passed over" in capfd.readouterr().err
+    assert "lab.use_style is ignored" in capfd.readouterr().err
 
 
 def test_an_edit_to_the_style_that_a_notebook_chose_takes_effect(shelf, tmp_path):

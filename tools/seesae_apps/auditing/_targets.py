@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from seesae.checks import as_array
-from seesae_apps.probing.inputs import LEAST_PER_CLASS, _check_rows, feature_classes
+from seesae_apps.probing.inputs import LEAST_PER_CLASS, _cells, _check_rows, feature_classes
 from seesae_apps.tables.reading import find_column, numbers
 
 MAX_TARGETS = 300  # each takes three probes
@@ -76,12 +76,6 @@ def _classes(table: pd.DataFrame, name: str) -> pd.Series:
     if values.notna().all() and len(values) - values.value_counts().max() < LEAST_PER_CLASS:
         return values
     return feature_classes(table, len(table), [name])[name]
-
-
-def _cells(column: pd.Series) -> pd.Series:
-    """As text, with NaN for an empty one."""
-    text = column.astype(str).str.strip()
-    return text.mask(column.isna() | (text == ""))
 
 
 def _as_table(features: Any) -> pd.DataFrame:

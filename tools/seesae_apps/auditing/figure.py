@@ -77,6 +77,5 @@ def _draw_floor(ax: Axes, audit: Audit, percent: pd.Series) -> None:
 
 def _label(row: pd.Series) -> str:
     """A name that is too long, or that the font lacks, is given by its row in the table's file."""
-    return fitted(
-        name_of(row), f"(row {row.name + 2})"
-    )  # as a spreadsheet counts, under the header
+    number = row.name + 2  # as a spreadsheet counts, under the header
+    return fitted(name_of(row), f"(row {number})")

@@ -1,1 +1,1 @@
-"""A tool: `SAEClustering`, its two recipes, its pictures and its saved format."""
+"""A tool: `SAEClustering`, its three recipes, its pictures and its saved format."""

@@ -191,7 +191,7 @@ def _mixture_peaks(
 
 
 def _simplest_mixture(mixtures: Mixtures, least: int, most: int, verbose: bool) -> Fit:
-    """The best by Schwarz's criterion. Shrunk correlations are not charged for."""
+    """The best by BIC. Shrunk correlations are not charged for."""
     n, d = mixtures.points.shape
     sizes = sorted({math.ceil(most / 1.17**i) for i in range(40)} | {1})
     sizes = [least, *(size for size in sizes if size > least)]

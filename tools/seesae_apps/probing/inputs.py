@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from seesae.checks import as_array, check_choice, check_count
 from seesae.files import _open_tensors
 from seesae_apps.probing.report import _check_count, _check_features, correlated_pairs
-from seesae_apps.tables.reading import MISSING, _check_file, find_column, numbers
+from seesae_apps.tables.reading import MISSING, _check_file, _open_array, find_column, numbers
 
 MAX_VALUES, MAX_UNITS = 500_000_000, 16_384  # of the activations
 MAX_FEATURES, MAX_CLASSES = 100, 1000
@@ -26,10 +26,7 @@ def read_activations(path: str | Path, tensor: str | None = None) -> np.ndarray:
     check_choice("type of activations file", path.suffix.lower(), (".npy", ".safetensors"))
     _check_file(path)
     if path.suffix.lower() == ".npy":
-        try:
-            rep: np.ndarray = np.lib.format.open_memmap(path, mode="r")  # never unpickles
-        except (ValueError, EOFError) as error:
-            raise ValueError(f"{path.name} is not a whole .npy file of numbers: {error}") from None
+        rep = _open_array(path)
         _check_shape(path, rep.shape)
     else:
         rep = _read_tensor(path, tensor)
@@ -109,10 +106,15 @@ def _classes(table: pd.DataFrame, name: str, n_bins: int | None) -> pd.Series:
     return values
 
 
+def _cells(column: pd.Series) -> pd.Series:
+    """As text, with NaN for an empty one."""
+    text = column.astype(str).str.strip()
+    return text.mask(column.isna() | (text == ""))
+
+
 def _words(table: pd.DataFrame, name: str) -> pd.Series:
     """Among words only an empty cell is missing: NA may be North America."""
-    words = table[name].astype(str).str.strip()
-    words = words.mask(table[name].isna() | (words == ""))
+    words = _cells(table[name])
     for word in words.dropna().unique():
         if word.lower() in set(MISSING) - {"none", "-"}:
             message = f"In feature {name!r}, {word!r} counts as a class, not as a missing value."

@@ -76,13 +76,8 @@ def probe_features(
         variance = 1 - error.sum() / spread.sum()
         unique = together - explained(others) if others else variance
         rows.append(
-            {
-                "feature": name,
-                "classes": y.max() + 1,
-                "variance": variance,
-                "low": low,
-                "high": high,
-            }
+            {"feature": name, "classes": y.max() + 1}
+            | {"variance": variance, "low": low, "high": high}
             | {"shuffled": max(explained([rng.permutation(y)]) for _ in range(n_shuffles))}
             | {"unique": unique, "shared": variance - unique}
             | {"decodable": ridge.accuracy(y[fit_rows], y[test_rows])}

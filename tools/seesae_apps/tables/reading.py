@@ -158,11 +158,15 @@ def _check_file(path: Path) -> None:
         raise ValueError(f"there is no file {str(path)!r}{where}")
 
 
-def _read_array(path: Path) -> pd.DataFrame:
+def _open_array(path: Path) -> np.ndarray:
     try:
-        array = np.lib.format.open_memmap(path, mode="r")  # never unpickles
+        return np.lib.format.open_memmap(path, mode="r")  # never unpickles
     except (ValueError, EOFError) as error:
         raise ValueError(f"{path.name} is not a whole .npy file of numbers: {error}") from None
+
+
+def _read_array(path: Path) -> pd.DataFrame:
+    array = _open_array(path)
     if array.ndim not in (1, 2) or array.dtype.kind not in "biuf":
         raise ValueError(f"{path.name} must be a matrix of numbers: {array.shape}, {array.dtype}")
     table = pd.DataFrame(np.array(array, dtype=array.dtype.newbyteorder("=")))

@@ -55,10 +55,8 @@ def make_figures(
     def update(notebook: Notebook) -> None:
         with _lock(f"{out.resolve()} {notebook.name}"):  # a second command waits, and then replays
             last = _record(notebook, plan) if plan.export else plan
-            with _execute(notebook, {"quick": True} if quick else {}, PAPER, last) as (
-                results,
-                read,
-            ):
+            overrides = {"quick": True} if quick else {}
+            with _execute(notebook, overrides, PAPER, last) as (results, read):
                 _note_environment(notebook, results)
                 with _lock(f"{out.resolve()} paper"):  # so that none is composed from half a folder
                     _deliver_run(results, out / notebook.name, notebook.name, read)

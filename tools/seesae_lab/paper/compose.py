@@ -62,10 +62,8 @@ class _Paper:
             i for i, b in enumerate(blocks) if isinstance(b, Prose) and b.text.startswith(APPENDIX)
         )
         cut = next(starts, len(blocks))
-        self.blocks, self.further = (
-            blocks[:cut],
-            [*(blocks[cut:] or [Prose(OPENING)]), *map(Prose, listed)],
-        )
+        self.blocks = blocks[:cut]
+        self.further = [*(blocks[cut:] or [Prose(OPENING)]), *map(Prose, listed)]
         for part in filter(None, [self.blocks, self.further]):
             part[1:1] = [*self._draft(), *self._partial()]  # under the title
 

@@ -165,10 +165,8 @@ class _Source:
         self.made = []
         try:
             text = str(self._run(passage)).lstrip("\n").rstrip()  # an indent continues a list
-            for written in (
-                text,
-                *(getattr(b, k, "") for b in self.made for k in ("caption", "text")),
-            ):
+            others = [getattr(block, key, "") for block in self.made for key in ("caption", "text")]
+            for written in (text, *others):
                 document.check(written, passage.part)
         except Exception as error:  # whatever an expression of the author's can raise
             self._note(error, passage)
