@@ -17,14 +17,12 @@ from seesae_lab._plan import Plan
 from seesae_lab._style_choice import PAPER
 from seesae_lab.commands.cli import main
 from seesae_lab.commands.notebooks import all_notebooks
-from seesae_lab.commands.runner import _execute, _Unavailable
+from seesae_lab.commands.runner import _execute
 from seesae_lab.fingerprint import folder_fingerprint
 from seesae_lab.paper.compose import CONCLUSION, read_claims
 
 NOTEBOOKS = all_notebooks()
 FIGURES = paths.CHECKOUT / "figures"
-# Changed since figures/ was made. Whoever runs `make reproduce` for one takes it off the list.
-AWAITING = (paths.CHECKOUT / "tests/data/awaiting_regeneration.txt").read_text().split()
 REWRITTEN = ("00_", "sae_", "bias_", "joint_", "lm_", "probe_pretrained", "probe_your_text")
 RUNNABLE = [name for name, n in NOTEBOOKS.items() if not n.extra or "model" in n.parameters]
 
@@ -114,15 +112,10 @@ def test_it_runs_at_quick_size_and_replays_and_an_edit_would_train_again(
 @pytest.mark.parametrize("name", [name for name, n in NOTEBOOKS.items() if n._in_paper])
 def test_its_records_replay_at_full_size_and_give_the_committed_claims(name):
     """Nothing is trained here."""
-    try:
-        if not (paths._paper_records() / name).is_dir() and name in AWAITING:
-            raise _Unavailable(f"{name} has no records")
-        with _execute(NOTEBOOKS[name], {}, PAPER, Plan(sample=0)) as (results, _):
-            replayed = read_claims([results])
-    except _Unavailable as error:
-        if name in AWAITING or NOTEBOOKS[name]._lacks_extra:
-            pytest.skip(str(error))
-        raise
+    if NOTEBOOKS[name]._lacks_extra:
+        pytest.skip(f"{name} needs the {NOTEBOOKS[name].extra} extra")
+    with _execute(NOTEBOOKS[name], {}, PAPER, Plan(sample=0)) as (results, _):
+        replayed = read_claims([results])
     pd.testing.assert_frame_equal(replayed, read_claims([FIGURES / name]), rtol=1e-4)
 
 
@@ -150,16 +143,13 @@ def test_the_committed_paper_is_whole():
 
 def test_the_appendix_has_each_notebooks_finding():
     appendix = (FIGURES / "appendix.md").read_text(encoding="utf-8")
-    made = [notebook for name, notebook in NOTEBOOKS.items() if name not in AWAITING]
-    cells = [cell.source for notebook in made for cell in notebook.cells]
+    cells = [cell.source for notebook in NOTEBOOKS.values() for cell in notebook.cells]
     findings = [c.split(CONCLUSION)[1].strip().splitlines()[0] for c in cells if CONCLUSION in c]
     assert findings and all(finding in appendix for finding in findings)
 
 
 @pytest.mark.parametrize("name", [name for name, n in NOTEBOOKS.items() if n._in_paper])
 def test_the_committed_copy_was_made_from_the_committed_notebook(name):
-    if name in AWAITING:
-        pytest.skip(f"{name} awaits `make reproduce`")
     readable = (FIGURES / name / "README.md").read_text(encoding="utf-8")
     assert all(cell.source in readable for cell in NOTEBOOKS[name].cells), f"run `make {name}`"
 

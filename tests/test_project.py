@@ -231,10 +231,9 @@ def test_an_installed_package_works_from_another_folder(source, tmp_path, reques
         env / "bin" / "python", "-c", "import seesae; print(seesae.__path__[0])"
     ).strip() == str(package)
     assert re.findall(r"^(\w+):", run(seesae, "list"), re.MULTILINE) == list(all_notebooks())
-    awaits = "sae_02" in (CHECKOUT / "tests/data/awaiting_regeneration.txt").read_text()
-    run(seesae, "figures", *(["--quick"] if awaits else []), "sae_02_baseline", "--out", "paper")
+    run(seesae, "figures", "sae_02_baseline", "--out", "paper")
     page = (tmp_path / "paper/sae_02_baseline/README.md").read_text(encoding="utf-8")
-    assert awaits or "replayed 720 runs, trained 0" in page
+    assert "replayed 720 runs, trained 0" in page
     assert b"sae.baseline.lollipops" in (tmp_path / "paper" / "claims.csv").read_bytes()
     assert (tmp_path / "paper" / "paper.pdf").read_bytes().startswith(b"%PDF")
     if source == "wheel":
