@@ -3,10 +3,8 @@
 `python -m seesae.language.documents` samples the committed documents again.
 """
 
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,22 +18,10 @@ from seesae.files import write_bytes
 from seesae.language.models import load_causal, load_tokenizer
 from seesae.language.texts import Text, documents_in, sources_of
 from seesae.language.windows import cut_windows, layer_rows
-from seesae.outliers import ordinary_rows
 
 LENGTH = 64  # tokens in a document, after the one that starts it
 _AUTHOR, _N_COMMITTED = "distilbert/distilgpt2", 10_624
 _COMMITTED = Path(__file__).with_name("distilgpt2_tokens.safetensors")
-
-
-class Splits(NamedTuple):
-    """Names for the parts that `split_documents` gives."""
-
-    train: Any  # trains the SAE
-    fit: Any  # picks each feature's latent, or fits its probe
-    test: Any  # scores them
-
-    def map(self, function: Callable[[Any], Any]) -> "Splits":
-        return Splits(*map(function, self))
 
 
 def documents(
@@ -65,30 +51,6 @@ def residual_stream(model: str, tokens: Tensor, layer: int, device: str = "cpu")
     it is some 25 times as long as the others.
     """
     return remembered(partial(_read, model, tokens, layer, device)).numpy()
-
-
-def ordinary_stream(model: str, tokens: Tensor, layer: int, device: str = "cpu") -> np.ndarray:
-    """`residual_stream`, for an experiment, which can leave no row out of a document."""
-    stream = residual_stream(model, tokens, layer, device)
-    if not ordinary_rows(stream.reshape(-1, stream.shape[-1]), quietly=True).all():
-        raise ValueError(
-            f"in layer {layer} of {model}, a few tokens dwarf the rest, and would decide every "
-            "share. Choose another layer, or use sae_on_your_text, which leaves them out"
-        )
-    return stream
-
-
-def split_documents(values: np.ndarray, seed: int, independent: bool = False) -> Splits:
-    """The tokens of 5/8 of the documents to train on, 3/16 to fit readers, and 3/16 to test them.
-
-    `values` is (documents, tokens, ...), and each part is (tokens, ...). Documents move in 32
-    stretches, unless they are `independent`, as those that the model wrote are.
-    """
-    stretches = np.array_split(np.arange(len(values)), len(values) if independent else 32)
-    shuffled = np.random.default_rng(seed).permutation(len(stretches))
-    order = np.concatenate([stretches[i] for i in shuffled])
-    parts = np.split(order, [len(order) * 10 // 16, len(order) * 13 // 16])
-    return Splits(*(values[part].reshape(-1, *values.shape[2:]) for part in parts))
 
 
 def _cut(model: str, n_documents: int, text: Text, field: str | None) -> Tensor:

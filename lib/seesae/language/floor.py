@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from scipy import sparse
 
-from seesae.checks import as_array, as_matrix
+from seesae.checks import as_array
 from seesae.language._mapped import mapped
 from seesae.language.own import own_floor as own_floor
 from seesae.language.planting import add_features, planting_stream, random_directions
@@ -61,7 +61,7 @@ def measure_floor(
 def reader_floor(
     x_train: Any, x_test: Any, *, frequency: float | Sequence[float] = 0.1, seed: int = 0
 ) -> Floor:
-    """As `measure_floor`, of a linear regression that is given the planted features' labels."""
+    """As `measure_floor`, of a `LinearReader` that is given the planted features' labels."""
     return _planted(LinearReader, x_train, x_test, frequency, seed, None)
 
 
@@ -148,36 +148,3 @@ def measured_floor(shares: Any, correlations: Any) -> float:
         raise ValueError("shares must be two or more, and rise by a constant factor")
     missed = _missed(correlations).sum()
     return float(as_array(shares)[0] * np.exp(steps[0] * (missed - 0.5)))
-
-
-def floor_in_words(floors: Any, shares: Any) -> str:
-    """The mean of some runs' floors, in %. It is marked as a bound if any lies off the ladder."""
-    floors, shares = as_array(floors), as_array(shares)
-    sign = "≤ " if floors.min() < shares.min() else ""
-    if floors.max() > shares.max():
-        sign = "between bounds: " if sign else "≥ "
-    return f"{sign}{100 * floors.mean():.3g}"
-
-
-def floor_terms(x: Any, x_hat: Any, lengths: Any, frequency: float) -> tuple[float, float]:
-    """What a feature on a share `frequency` of the rows must beat, as shares of the variance.
-
-    noise   The error along an average direction: FVU / units.
-    entry   A place among a row's active latents. The feature stands (1 - p) a over its mean where
-            it is present, and holds p (1 - p) a². To match the weakest active latent, of length
-            w on the median row, it must hold w² p / (1 - p).
-
-    `lengths` is (rows, latents): each activation, times the length of its decoder direction.
-    """
-    if not 0 < frequency < 1:
-        raise ValueError(f"frequency must lie between 0 and 1; got {frequency!r}")
-    x, x_hat, lengths = as_matrix("x", x), as_matrix("x_hat", x_hat), np.abs(as_array(lengths))
-    total = x.var(axis=0).sum()
-    weakest = np.where(lengths > 0, lengths, lengths.max(axis=1, keepdims=True)).min(axis=1)
-    entry = np.median(weakest) ** 2 * frequency / (1 - frequency)
-    return float(np.square(x - x_hat).mean() / total), float(entry / total)
-
-
-def predicted_floor(x: Any, x_hat: Any, lengths: Any, frequency: float = 0.1) -> float:
-    """The sum of `floor_terms`, which needs no labels. `lm_02_floor` tests it on top-k SAEs."""
-    return sum(floor_terms(x, x_hat, lengths, frequency))

@@ -10,6 +10,8 @@ from pathlib import Path
 from seesae._messages import say_once
 
 PINNED = {  # the commits that made the paper
+    "EleutherAI/pythia-70m": "a39f36b100fe8a5377810d56c3f4789b9c53ac42",
+    "HuggingFaceTB/SmolLM2-135M": "93efa2f097d58c2a74874c7e644dbc9b0cee75a2",
     "distilbert/distilgpt2": "2290a62682d06624634c1f46a6ad5be0f47f38aa",
     "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
     "microsoft/resnet-50": "34c2154c194f829b11125337b98c8f5f9965ff19",

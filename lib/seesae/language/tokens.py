@@ -1,10 +1,10 @@
-"""From texts to the token ids that a model was made for."""
+"""From texts to the token ids that a model was made for, and back."""
 
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from seesae.checks import check_count
+from seesae.checks import as_array, check_count
 from seesae.language.activations import text_config
 
 Ids = list[int]
@@ -33,6 +33,20 @@ def tokenize(tokenizer: Any, texts: Sequence[str], causal: bool) -> tuple[Ids, l
     _refuse_empty(bodies)
     _warn_of_unknown(tokenizer, bodies)
     return head, bodies, tail
+
+
+def token_texts(tokenizer: Any, ids: Any) -> list[str]:
+    """What each token of one window adds to its text, but for the first, its start token.
+
+    Decoded alone, a token may lose its leading space, or be part of a character such as “. That
+    character goes to its last token, and the others may get "".
+    """
+    ids, texts, n_done = as_array(ids).tolist(), [], 0
+    for end in range(1, len(ids) + 1):
+        text = tokenizer.decode(ids[:end], clean_up_tokenization_spaces=False).replace("\ufffd", "")
+        texts.append(text[n_done:])
+        n_done = max(n_done, len(text))
+    return texts[1:]
 
 
 def length_limit(model: Any, tokenizer: Any, max_tokens: int | None = None) -> int:

@@ -12,8 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 from seesae._messages import progress
 from seesae.language._mapped import mapped
 from seesae.language.activations import run_blocks
-from seesae.language.token_features import token_texts
-from seesae.language.tokens import tokenize
+from seesae.language.tokens import token_texts, tokenize
 from seesae.outliers import ordinary_rows
 from seesae.sae._rows import pieces
 

@@ -11,6 +11,8 @@ from seesae.sae._any_sae import AnySAE, _evaluating
 from seesae.sae._rows import pieces
 from seesae.sae.model import SAE
 
+_N_RANKED = 50_000  # rows, at most, that place a reader's thresholds
+
 
 def rows_at_once(model: AnySAE) -> int:
     return int(np.clip(2**21 // model.n_latents, 64, 1024))
@@ -48,7 +50,10 @@ def sparse_correlations(batches: Iterable[tuple[Any, Any]]) -> np.ndarray:
 
 
 class LinearReader:
-    """A regression on sparse labels, in the shape of an SAE: a latent predicts each feature."""
+    """A latent of an SAE's form for each feature, fitted with its labels.
+
+    It is a linear regression, less a threshold that it passes twice as often as the feature occurs.
+    """
 
     def __init__(self, x: np.ndarray, present: sparse.csr_array) -> None:
         self.mean = x.mean(axis=0, dtype=float)
@@ -59,9 +64,15 @@ class LinearReader:
             products += present[rows].T @ centred
         ridge = 1e-4 * np.trace(gram) / len(gram) * np.eye(len(gram))
         self.weights = np.linalg.solve(gram + ridge, products.T)
+        some = x[:: 1 + len(x) // _N_RANKED]
+        values = np.vstack(
+            [((rows - self.mean) @ self.weights).astype("f4") for rows in pieces(some)]
+        )
+        levels = np.maximum(1 - 2 * present.sum(axis=0) / len(x), 0.5)
+        self.thresholds = np.array(list(map(np.quantile, values.T, levels)))
 
     def encode(self, x: np.ndarray) -> np.ndarray:
-        return (x - self.mean) @ self.weights
+        return np.maximum((x - self.mean) @ self.weights - self.thresholds, 0)
 
     def decode(self, f: np.ndarray) -> np.ndarray:
         return np.tile(self.mean, (len(f), 1))

@@ -5,7 +5,7 @@ to them always takes effect. `settings.py` has the options, and `training.py` th
 `designs.py` and `composites.py` hold other kinds of SAE, and `diagnostics.py` measures any.
 """
 
-from seesae.sae.composites import InMetric, ResidualPair
+from seesae.sae.composites import InMetric, ResidualPair, Whitened
 from seesae.sae.designs import BatchTopK, JumpReLU, Matryoshka
 from seesae.sae.diagnostics import dead_latents, fvu, top_examples
 from seesae.sae.model import SAE
@@ -14,5 +14,5 @@ from seesae.sae.training import train, train_in_metric
 
 __all__ = [
     "SAE", "BatchTopK", "InMetric", "JumpReLU", "Matryoshka", "ResidualPair", "Settings",
-    "dead_latents", "fvu", "top_examples", "train", "train_in_metric",
+    "Whitened", "dead_latents", "fvu", "top_examples", "train", "train_in_metric",
 ]  # fmt: skip

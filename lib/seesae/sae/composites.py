@@ -12,12 +12,13 @@ from torch import Tensor, nn
 
 from seesae.checks import as_array, as_matrix, check_count, check_positive
 from seesae.sae import _storage
-from seesae.sae._rows import Rows
+from seesae.sae._rows import Rows, sample_of
 from seesae.sae.designs import BatchTopK, JumpReLU, Matryoshka
 from seesae.sae.model import SAE
-from seesae.sae.settings import Settings
+from seesae.sae.settings import NORM_FLOOR, Settings
 
 _ROUNDING = 1e-3  # of a metric's largest value: a smaller asymmetry or negative part is ignored
+_N_WHITENING = 30_000  # rows, at most, from which a covariance is taken
 
 
 class ResidualPair(nn.Module):
@@ -130,6 +131,51 @@ class InMetric(nn.Module):
         yield self.inner, rows.through(lambda x: as_array(_tensor(x, root) @ root))
 
 
+class Whitened(InMetric):
+    """A top-k SAE with tied weights, for faint features. It needs no labels and no gradient.
+
+        root = (the rows' covariance / its mean eigenvalue + 0.01 · I)^-½
+
+    So every direction counts alike. `train` sets that, gives every whitened row the same length,
+    and takes the first half of the epochs at ten times the learning rate.
+    """
+
+    def __init__(self, n_inputs: int, settings: Settings, seed: int = 0) -> None:
+        super().__init__(SAE(n_inputs, replace(settings, tied=True), seed), np.eye(n_inputs))
+
+    @classmethod
+    def load(cls, path: str | Path, design: Any = None) -> Self:
+        return _storage.read_sae(cls, path).eval()
+
+    def whiten(self, x: np.ndarray) -> None:
+        """Set the root from the rows of `x`. The first training calls it."""
+        variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(x, rowvar=False)))
+        scales = np.sqrt(variances.clip(0) / (variances.mean() or 1) + 0.01)
+        self.root.copy_(torch.from_numpy(axes / scales @ axes.T))
+        self.inverse.copy_(torch.from_numpy(axes * scales @ axes.T))
+
+    def _stages(self, rows: Rows) -> Iterator[tuple[SAE | ResidualPair, Rows]]:
+        some = rows.values[:: 1 + len(rows) // _N_WHITENING]
+        if not self.inner.b_dec.any():
+            self.whiten(some)
+        root, mean = as_array(self.root), some.mean(axis=0, dtype=float)
+        length = np.median(np.linalg.norm((sample_of(some) - mean) @ root, axis=1))
+
+        def evened(x: np.ndarray) -> np.ndarray:
+            white = (x - mean).astype(root.dtype) @ root
+            lengths = np.linalg.norm(white, axis=1, keepdims=True).clip(NORM_FLOOR)
+            return white * (length / lengths) + mean @ root
+
+        n_epochs = max(1, self.settings.n_samples // len(rows))
+        for epochs, pace in [(n_epochs - n_epochs // 2, 10), (n_epochs // 2, 1)][:n_epochs]:
+            rate = pace * self.settings.learning_rate
+            self.inner.settings = replace(
+                self.settings, n_samples=epochs * len(rows), learning_rate=rate
+            )
+            yield self.inner, rows.through(evened)
+        self.inner.settings = self.settings
+
+
 _DESIGNS: dict[str, Any] = {
     kind.__name__: kind for kind in (BatchTopK, JumpReLU, Matryoshka, ResidualPair, InMetric)
 }
@@ -137,7 +183,8 @@ _DESIGNS: dict[str, Any] = {
 
 def load_any(path: str | Path) -> Any:
     """A file that the `save` of any of the library's classes wrote."""
-    return _DESIGNS.get(_storage.read_file(path)[0]["class"], SAE).load(path)
+    designs = _DESIGNS | {"Whitened": Whitened}
+    return designs.get(_storage.read_file(path)[0]["class"], SAE).load(path)
 
 
 def _tensor(x: Any, like: Tensor) -> Tensor:

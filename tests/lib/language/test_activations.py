@@ -6,9 +6,10 @@ import pytest
 import torch
 
 from seesae.bias.layers import collect_activations
-from seesae.language.activations import all_layers, blocks_of, is_causal, run_blocks
+from seesae.language.activations import blocks_of, run_blocks
 from seesae.language.models import load_language_model
 from seesae.language.tokens import tokenize
+from seesae_apps.probing.layers import all_layers, is_causal
 from tests.tiny_models import CAUSAL, ENCODERS, START, TEXTS, tiny_model, tiny_tokenizer
 
 

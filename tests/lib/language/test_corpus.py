@@ -16,7 +16,8 @@ from seesae.language.corpus import read_layer
 from seesae.language.gradients import gradient_covariance
 from seesae.language.models import load_language_model
 from seesae.language.splicing import splice
-from seesae.language.token_features import token_features, token_texts
+from seesae.language.tokens import token_texts
+from seesae_apps.latents.token_features import token_features
 
 hf = pytest.importorskip("transformers")
 TEXTS = [

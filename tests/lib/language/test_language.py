@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from seesae.language.documents import LENGTH, documents, residual_stream, split_documents
+from seesae.language.documents import LENGTH, documents, residual_stream
 from seesae.language.models import load_language_model
-from seesae.language.token_features import token_features
+from seesae_apps.experiments.splits import split_documents
+from seesae_apps.latents.token_features import token_features
 
 
 def test_the_committed_documents_need_no_model():

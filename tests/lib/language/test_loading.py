@@ -5,12 +5,13 @@ import pytest
 import torch
 
 from seesae.language import hub
-from seesae.language.activations import all_layers, blocks_of, run_blocks
+from seesae.language.activations import blocks_of, run_blocks
 from seesae.language.corpus import read_layer
 from seesae.language.documents import residual_stream
 from seesae.language.downstream import Downstream, predictions, token_gradients
 from seesae.language.models import fetch_models, load_language_model, load_tokenizer
 from seesae.language.tuning import add_adapters
+from seesae_apps.probing.layers import all_layers
 from tests.lib.language.test_corpus import TEXTS, save_model
 
 hf, peft = pytest.importorskip("transformers"), pytest.importorskip("peft")

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from seesae.language.corpus import read_layer
-from seesae.language.documents import documents, ordinary_stream
+from seesae.language.documents import documents
 from seesae.language.floor import measure_floor
 from seesae.language.gradients import gradient_covariance
 from seesae.language.models import load_language_model
@@ -16,6 +16,7 @@ from seesae.language.splicing import splice
 from seesae.outliers import ordinary_rows
 from seesae.sae import SAE, Settings, train
 from seesae_apps.auditing.audit import audit_sae
+from seesae_apps.experiments.splits import ordinary_stream
 from seesae_apps.probing.report import probe_features
 
 

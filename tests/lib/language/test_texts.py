@@ -9,9 +9,10 @@ import pytest
 
 from seesae.language import _mapped, texts
 from seesae.language.corpus import read_layer
-from seesae.language.documents import documents, split_documents
+from seesae.language.documents import documents
 from seesae.language.models import load_tokenizer
 from seesae.language.windows import cut_windows
+from seesae_apps.experiments.splits import split_documents
 from seesae_apps.latents.patterns import known_features, pattern_features
 from tests.lib.language.test_corpus import save_model
 

@@ -17,7 +17,7 @@ from seesae.files import file_hash
 from seesae.language._mapped import mapped
 from seesae.language.corpus import Corpus, read_layer
 from seesae.language.documents import documents
-from seesae.language.floor import Floor, measure_floor, rarest_frequency, reader_floor
+from seesae.language.floor import FOUND, Floor, measure_floor, rarest_frequency, reader_floor
 from seesae.language.models import fetch_models, load_tokenizer
 from seesae.language.own import own_features, own_floor, presence
 from seesae.language.splicing import splice
@@ -58,13 +58,12 @@ def _read(reading: Reading, *contents: str) -> Corpus:
 
 
 def measure_recipe(
-    reading: Reading, recipe: Callable[..., Any], seed: int, n_spliced: int
+    corpus: Corpus, recipe: Callable[..., Any], seed: int, n_spliced: int
 ) -> pd.DataFrame:
     """A row for each planted frequency. The seed also orders the rows, for a recipe with none.
 
     The KL is measured on about `n_spliced` of the held-out windows.
     """
-    corpus = reading.corpus()
     own_features(corpus)  # which refuses a text that is too short
     order = np.random.default_rng([seed, 8]).permutation(corpus.train.stop)
     shape = len(order), corpus.rows.shape[1]
@@ -92,9 +91,8 @@ def measure_recipe(
     return _rows(planted, sae, corpus).assign(**costs, seconds=seconds[-1])  # after any compiling
 
 
-def measure_reader(reading: Reading, seed: int) -> pd.DataFrame:
-    """The same floors, of a linear regression that is given the labels of the training rows."""
-    corpus = reading.corpus()
+def measure_reader(corpus: Corpus, seed: int) -> pd.DataFrame:
+    """The same floors, of a `LinearReader` that is given the labels of the training rows."""
     x_train, x_test = corpus.rows[corpus.train], corpus.rows[corpus.test]
     reader = LinearReader(x_train, presence(corpus, own_features(corpus), corpus.train))
     return _rows(
@@ -108,6 +106,7 @@ def _frequencies(corpus: Corpus) -> list[float]:
 
 def _rows(planted: Floor, sae: Any, corpus: Corpus) -> pd.DataFrame:
     own = own_floor(sae, corpus)
+    found, is_token = own.table.score >= FOUND, own.table.kind == "token"
     table = planted.frequencies[["frequency", "floor", "low", "high", "is_bound"]]
     table.columns = pd.Index(["frequency", "floor", "floor_low", "floor_high", "floor_is_bound"])
     return table.assign(
@@ -115,5 +114,6 @@ def _rows(planted: Floor, sae: Any, corpus: Corpus) -> pd.DataFrame:
         own_floor_low=own.low,
         own_floor_high=own.high,
         own_floor_is_bound=own.low == 0 or own.high == np.inf,
-        own_found=own.kinds.n_found["all"] / own.kinds.n_features["all"],
+        own_found=found.mean(),
+        context_found=found[~is_token].mean(),
     )

@@ -2,18 +2,21 @@
 
 import runpy
 import sys
+import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
-from seesae.sae import SAE, Settings, train
+from seesae.sae import SAE, BatchTopK, JumpReLU, Matryoshka, ResidualPair, Settings, Whitened, train
 
 UNTRAINED, READER = "untrained SAE", "supervised reader"
+DESIGNS = {"TopK": SAE} | {
+    kind.__name__: kind for kind in (BatchTopK, JumpReLU, Matryoshka, ResidualPair, Whitened)
+}
 
 
 def read_recipes(path: str | Path) -> dict[str, Callable[..., Any]]:
@@ -51,13 +54,8 @@ class Design:
         return sae.eval()
 
 
-@dataclass(frozen=True)
-class Untrained:
-    """Random directions, about the rows' mean."""
-
-    settings: Settings
-
-    def __call__(self, rows: np.ndarray, seed: int) -> SAE:
-        sae = SAE(rows.shape[1], self.settings, seed).requires_grad_(False)
-        sae.b_dec[:] = torch.from_numpy(rows.mean(axis=0))
-        return sae
+def untrained(design: Design, rows: np.ndarray, seed: int) -> Any:
+    """The design's control: it centres or whitens the rows as it would, and takes no real step."""
+    still = replace(design.settings, learning_rate=1e-20, n_samples=1)
+    with warnings.catch_warnings(action="ignore"):  # that it has learned nothing
+        return Design(design.kind, still)(rows[:: 1 + len(rows) // 30_000], seed)

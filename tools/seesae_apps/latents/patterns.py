@@ -10,7 +10,7 @@ import pandas as pd
 
 from seesae._messages import progress
 from seesae.language.corpus import Corpus
-from seesae.language.token_features import commonest, features_of
+from seesae_apps.latents.token_features import commonest, features_of
 
 _LEAD = 4000  # the most characters of a paragraph in which an open quote or bracket is looked for
 _CHUNK = 256  # windows whose features are held at once

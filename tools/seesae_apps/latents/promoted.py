@@ -10,7 +10,7 @@ from seesae._messages import progress
 from seesae.language.activations import blocks_of
 from seesae.language.effects import directions
 from seesae.language.splicing import log_probabilities
-from seesae.language.token_features import token_texts
+from seesae.language.tokens import token_texts
 from seesae.sae._any_sae import AnySAE
 from seesae_apps.latents.contexts import N_TOKENS, rounded
 

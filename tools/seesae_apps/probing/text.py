@@ -12,11 +12,11 @@ from torch import Tensor
 
 from seesae._messages import progress
 from seesae.checks import as_matrix, check_choice, check_memory
-from seesae.language.activations import all_layers, is_causal
 from seesae.language.tokens import length_limit, tokenize
 from seesae.outliers import ordinary_rows
 from seesae.probes.ridge import Ridge
 from seesae_apps.probing.inputs import LEAST_ROWS
+from seesae_apps.probing.layers import all_layers, is_causal
 from seesae_apps.probing.report import _check_features, _one_hot, split_rows
 from seesae_apps.tables.reading import find_column
 

@@ -15,12 +15,13 @@ DEPENDENCIES = (
     *NUMERICAL,
     *("PIL", "filelock", "huggingface_hub", "joblib", "llvmlite", "matplotlib", "numba", "psutil"),
     *("safetensors", "seaborn", "threadpoolctl", "tokenizers", "tqdm", "IPython", "peft"),
-    *("pyarrow", "regex", "sae_lens", "sparsify"),
+    *("gensim", "pyarrow", "regex", "sae_lens", "sparsify"),
 )
 HOOKED = ("torch.nn.modules.module", "torch.optim.optimizer")  # they keep torch's global hooks
-# These write, speak, cache or choose a trainer. No result depends on how they do it.
+# These write, speak, cache, choose a trainer, or fetch a model whose commit a run notes.
+# No result depends on how they do it.
 PLUMBING = (
-    *("seesae._messages", "seesae.files", "seesae_fast.applicability"),
+    *("seesae._messages", "seesae.files", "seesae.language.hub", "seesae_fast.applicability"),
     *("seesae_fast.cache", "seesae_fast.compiling", "seesae_fast.threads"),
     *("seesae_lab.records.fingerprint", "seesae_lab.paths"),
 )

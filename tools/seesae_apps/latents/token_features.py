@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from seesae.checks import as_array
+from seesae.language.tokens import token_texts
 
 N_COMMON = 40  # tokens that get features of their own
 SPELLINGS = {
@@ -22,20 +22,6 @@ SPELLINGS = {
 }
 # A straight quote opens after a space or a bracket. Counting fails where a window begins in speech.
 _IN_QUOTES = re.compile(r'(“|(?<![^\s(\[])")[^"”]*\Z')
-
-
-def token_texts(tokenizer: Any, ids: Any) -> list[str]:
-    """What each token of one window adds to its text, but for the first, its start token.
-
-    Decoded alone, a token may lose its leading space, or be part of a character such as “. That
-    character goes to its last token, and the others may get "".
-    """
-    ids, texts, n_done = as_array(ids).tolist(), [], 0
-    for end in range(1, len(ids) + 1):
-        text = tokenizer.decode(ids[:end], clean_up_tokenization_spaces=False).replace("\ufffd", "")
-        texts.append(text[n_done:])
-        n_done = max(n_done, len(text))
-    return texts[1:]
 
 
 def token_features(tokenizer: Any, tokens: Any) -> pd.DataFrame:

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 import torch
 
-from seesae.language.documents import Splits
+from seesae.checks import as_array
 from seesae.probes._correlation import best_latents, correlations
+from seesae_apps.experiments.splits import Splits
 
 
 class Reading(NamedTuple):
@@ -49,3 +50,12 @@ def rank_latents(f: np.ndarray, decoder: np.ndarray, gradients: np.ndarray) -> p
     sizes = f.var(0) * np.square(decoder).sum(1)
     table = pd.DataFrame({"by_effect": effects, "by_size": sizes})
     return table.rank(method="max", ascending=False).astype(int)
+
+
+def floor_in_words(floors: Any, shares: Any) -> str:
+    """The mean of some runs' floors, in %. It is marked as a bound if any lies off the ladder."""
+    floors, shares = as_array(floors), as_array(shares)
+    sign = "≤ " if floors.min() < shares.min() else ""
+    if floors.max() > shares.max():
+        sign = "between bounds: " if sign else "≥ "
+    return f"{sign}{100 * floors.mean():.3g}"

@@ -11,15 +11,16 @@ import torch
 from torch import Tensor
 
 from seesae._speedups import remembered
-from seesae.language.documents import LENGTH, Splits, ordinary_stream, split_documents
+from seesae.language.documents import LENGTH
 from seesae.language.downstream import Downstream, predictions, token_gradients
 from seesae.language.floor import measured_floor
 from seesae.language.models import load_tokenizer
 from seesae.language.planting import add_features, planting_stream, random_directions
-from seesae.language.scoring import Reading, hit_rates, rank_latents, score_latents
 from seesae.language.splicing import kl_divergence
 from seesae.language.tuning import add_adapters, tune
 from seesae.probes.readers import ridge_correlation
+from seesae_apps.experiments.scoring import Reading, hit_rates, rank_latents, score_latents
+from seesae_apps.experiments.splits import Splits, ordinary_stream, split_documents
 
 ANSWERS = "lemon apple banana tiger cloud piano garlic wolf spring beach book pencil dream soup"
 ANSWERS += " glass boat window fox honey quiz"

@@ -1,0 +1,1 @@
+"""What several of the paper's language notebooks share: their texts, triggers and scoring."""
