@@ -11,33 +11,34 @@ TOOLS  := 00_tour audit_your_sae cluster_your_data compare_your_saes probe_your_
 
 help:  ## This list. make NAME runs one notebook; `seesae list` names them
 	@sed -n 's/^\([a-z_-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "make %-17s %s\n", $$1, $$2}'
-figures: $(call env,pretrained)  ## Remake figures/: replay the recorded runs, and train any others
+figures: $(call env,pretrained texts)  ## Remake figures/: replay the recorded runs, and train any others
 	"$(BIN)/seesae" figures --out figures
-reproduce: $(call env,pretrained)  ## Train every run, and remake records/ too; it resumes. ONLY=NAME picks one
+reproduce: $(call env,pretrained texts)  ## Train every run, and remake records/ too; it resumes. ONLY=NAME picks one
 	"$(BIN)/seesae" reproduce $(ONLY) --out figures
-carry: $(call env,pretrained)  ## After changing the code: keep the records whose rows it has not moved
+carry: $(call env,pretrained texts)  ## After changing the code: keep the records whose rows it has not moved
 	"$(BIN)/seesae" carry $(ONLY)
-reproduce-missing: $(call env,pretrained)  ## Train only the runs that records/ lacks, and add them
+reproduce-missing: $(call env,pretrained texts)  ## Train only the runs that records/ lacks, and add them
 	"$(BIN)/seesae" reproduce $(ONLY) --missing --out figures
 paper: $(call env)  ## Compose the paper again from paper/paper.md and figures/, running no notebook
 	"$(BIN)/seesae" paper --out figures
-quick: $(call env,pretrained)  ## Every notebook at a small size, into build/quick/
+quick: $(call env,pretrained texts)  ## Every notebook at a small size, into build/quick/
 	"$(BIN)/seesae" figures --quick --out build/quick
-verify: $(call env,pretrained)  ## Train every run, and compare with records/ and figures/; ONLY=NAME picks one
+verify: $(call env,pretrained texts)  ## Train every run, and compare with records/ and figures/; ONLY=NAME picks one
 	"$(BIN)/seesae" verify $(ONLY) --figures figures
-verify-short: $(call env,pretrained)  ## The same for a few random runs of each sweep, or SAMPLE=N
+verify-short: $(call env,pretrained texts)  ## The same for a few random runs of each sweep, or SAMPLE=N
 	"$(BIN)/seesae" verify $(ONLY) --figures figures $(if $(SAMPLE),--sample $(SAMPLE),--short)
 probe_pretrained: $(call env,pretrained)  ## Download two vision models, and probe them
 compare_your_saes probe_your_text sae_on_your_text $(filter lm_%,$(PAPER)): $(call env,pretrained)
+$(filter lm_%,$(PAPER)): $(call env,texts)
 $(PAPER) probe_pretrained: $(call env)
 	"$(BIN)/seesae" figures $@ --out figures
 $(TOOLS): $(call env)
 	"$(BIN)/seesae" run $@
-test: $(call env,dask pretrained browser)  ## The tests that are quick
+test: $(call env,dask pretrained texts browser)  ## The tests that are quick
 	$(PYTEST) -m "not slow"
-test-slow: $(call env,dask pretrained browser)  ## The others: whole notebooks, the docs, clusters, installs
+test-slow: $(call env,dask pretrained texts browser)  ## The others: whole notebooks, the docs, clusters, installs
 	$(PYTEST) -m slow
-test-oldest: $(call env,dask pretrained browser)  ## Run the tests of tables and notebooks on the oldest pandas that we allow
+test-oldest: $(call env,dask pretrained texts browser)  ## Run the tests of tables and notebooks on the oldest pandas that we allow
 	"$(BIN)/python" -m pip install --quiet --upgrade --no-deps --target build/oldest pytz tzdata \
 	  "$$(sed -n 's/.*"pandas>=\(.*\)",/pandas==\1/p' pyproject.toml)"
 	PYTHONPATH="$(CURDIR)/build/oldest" $(PYTEST) tests/lib/test_metrics.py tests/lib/language \
@@ -52,7 +53,7 @@ lint: $(call env)  ## ruff on all the code, and mypy on lib/ and tools/
 format: $(call env)  ## Format the code, and strip the notebooks' outputs
 	"$(BIN)/ruff" format . && "$(BIN)/nbstripout" --extra-keys metadata.language_info notebooks/*.ipynb
 lab: $(call env)  ## Open the tour in JupyterLab
-	"$(BIN)/python" -m jupyterlab --ServerApp.root_dir="$(CURDIR)" notebooks/00_tour.ipynb
+	"$(BIN)/python" -m jupyterlab --allow-root --ServerApp.root_dir="$(CURDIR)" notebooks/00_tour.ipynb
 bench: $(call env,$(if $(SUITE)$(filter topk shapes designs,$(or $(BENCH),topk)),bench) pretrained)  ## Benchmarks; BENCH=NAME picks one, SUITE=DIR adds the suite, BASE=DIR another checkout
 	"$(BIN)/python" -m benchmarks $(BENCH) $(if $(SUITE),--suite "$(SUITE)") $(if $(BASE),--base "$(BASE)")
 

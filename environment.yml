@@ -29,11 +29,13 @@ dependencies:
   - threadpoolctl>=3.5
   - pytorch-cpu>=2.6
   - tqdm>=4.66
-  - typst-py>=0.15
+  - typst-py>=0.15  # which needs a newer pandoc than pip has
+  - pandoc>=3.12
   - peft>=0.15  # the pretrained extra
   - pyarrow>=17  # the pretrained extra
   - regex>=2023.0  # the pretrained extra
   - transformers>=4.56  # the pretrained extra
+  - gensim==4.4.0  # the texts extra
   - mypy>=1.13
   - nbstripout>=0.8
   - pytest>=8

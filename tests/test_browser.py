@@ -28,7 +28,7 @@ def tour(tmp_path, monkeypatch):
         monkeypatch.setenv(name, str(home))
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    server = {"open_browser": False, "allow_root": True, "ip": "127.0.0.1", "port": port}
+    server = {"open_browser": False, "ip": "127.0.0.1", "port": port}
     lab = {"news_url": None, "extension_manager": "readonly", "open_browser": False}
     lab["check_for_updates_class"] = "jupyterlab.NeverCheckForUpdate"
     files = {
@@ -73,13 +73,15 @@ def test_the_tour_runs_beside_the_library_and_its_controls_redraw(tour, tmp_path
         page.locator("[data-command='runmenu:run-all']").click()
         expect(page.locator(".jp-RenderedImage img")).to_have_count(2, timeout=240_000)
 
-        image = page.locator("img.widget-image")
+        plane, language = (page.locator("img.widget-image").nth(i) for i in (0, 1))
+        handles = page.locator(".noUi-handle")
         moves = [
-            lambda: page.locator(".widget-dropdown select").select_option("lollipops"),
-            lambda: page.locator(".noUi-handle").first.press("ArrowRight"),
-            lambda: page.locator(".noUi-handle").last.press("ArrowLeft"),
+            (plane, lambda: handles.first.press("ArrowLeft")),
+            (plane, lambda: handles.nth(1).press("ArrowRight")),
+            (language, lambda: page.locator(".widget-dropdown select").select_option("whitened")),
+            (language, lambda: handles.last.press("ArrowRight")),
         ]
-        for move in moves:
+        for image, move in moves:
             source, pixels, start = image.get_attribute("src"), image.screenshot(), time.monotonic()
             move()
             page.wait_for_function(
@@ -87,7 +89,7 @@ def test_the_tour_runs_beside_the_library_and_its_controls_redraw(tour, tmp_path
             )
             print(f"redrawn in {time.monotonic() - start:.2f} s")
             assert image.screenshot() != pixels
-        expect(page.locator("em", has_text="A top-1 SAE's clusters")).to_be_visible()
+        expect(page.locator("em", has_text="The middle class, and")).to_be_visible()
         for red in ("error", "stderr"):
             expect(page.locator(f"[data-mime-type$='jupyter.{red}']")).to_have_count(0)
         page.screenshot(path=tmp_path / "tour.png")

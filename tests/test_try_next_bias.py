@@ -125,17 +125,24 @@ def book(tmp_path):
     return path
 
 
-def test_the_law_for_a_recipe_of_ones_own_on_a_book(follow, tiny_text, book):
-    recipe = '"frequent": Recipe(p=0.4)'
-    edit = "tests = {", f"tests = {{{recipe},"
-    table = follow("lm_02_floor", [recipe, "`text` to a book"], edit, model=tiny_text, text=book)
-    entry = table("law").set_index("method").entry
-    assert entry["frequent"] > 3 * entry["SAE"]  # p / (1 - p) is six times as large
+def test_the_floor_of_another_k(follow, tiny_text):
+    method = '"k = 2": (Design(SAE, Settings.for_activations(size.n_latents, 2)), 4)'
+    edit = "others = {", f"others = {{{method},"
+    table = follow("lm_02_floor", [method], edit, model=tiny_text)
+    assert table("map").query("method == 'k = 2'").frequency.nunique() == 2
 
 
-def test_the_models_own_features_on_a_book(follow, tiny_text, book):
-    table = follow("lm_10_natural", ["`text` to a novel"], model=tiny_text, text=book)
-    assert {"is 'T'", "follows 'T'"} & set(table("natural").feature)
+def test_the_own_features_of_another_design(follow, tiny_text):
+    recipe = '"tied": recipe_of(tied=True)'
+    edit = "recipes = designs | {", f"recipes = designs | {{{recipe},"
+    table = follow("lm_07_own_features", [recipe], edit, model=tiny_text)
+    errors = table("ranks").groupby("recipe").fvu.first()
+    assert len(errors) == 11 and errors.is_unique
+
+
+def test_patching_for_another_sae(follow, tiny_text):
+    table = follow("lm_10_patching", ["`k` to 8"], model=tiny_text, k=8)
+    assert table("claims").setting.str.contains("k = 8").all()
 
 
 def test_triggers_on_a_book(follow, tiny_text, book):
@@ -152,22 +159,19 @@ def test_an_audit_of_ones_own_is_in_every_table(follow, tiny_text):
     assert all("both" in set(table(name).method) for name in ("limits", "untrained", "defeats"))
 
 
-def test_a_remedy_of_ones_own_is_run_and_has_its_control(follow, tiny_text):
-    remedy = '"four times the latents": partial(built, n=4 * size.n_latents)'
-    edit = "methods = {", f"methods = {{{remedy},"
+def test_a_remedy_of_ones_own(follow, tiny_text):
+    remedy = '"whitened and wide": recipe_of(Whitened, n=4 * size.n_latents)'
+    edit = "recipes = {", f"recipes = {{{remedy},"
     table = follow("lm_09_remedies", [remedy], edit, model=tiny_text)
-    assert set(table("remedies").query("method == 'four times the latents'").trained) == {
-        True,
-        False,
-    }
+    errors = table("remedies").groupby("recipe").fvu.first()
+    assert errors["whitened and wide"] != errors["Whitened"]
 
 
-def test_a_code_that_is_held_still_with_a_rarer_task(follow, tiny_text):
-    held = "new head, held still"
-    words = ["Raise `penalty`", f'`set_up` at `"{held}"`', "lower `n_tasks`"]
-    table = follow("lm_05_learned", words, model=tiny_text, set_up=held, penalty=100, n_tasks=16)
-    assert table("claims").setting.str.startswith(held).all()
-    assert len(table("sites")) == 5 * 2
+def test_another_way_to_hide_a_trigger(follow, tiny_text):
+    way = '"both": {"penalty": penalty, "n_forms": 5}'
+    table = follow("lm_05_text_triggers", [way], ("ways = {", f"ways = {{{way},"), model=tiny_text)
+    scores = table("hidden").query("way == 'both'").groupby("audit").score.mean()
+    assert scores["the last word"] == pytest.approx(6**-0.5, abs=0.05)  # one in six is a trigger
 
 
 def test_another_way_to_resample(follow, tiny_text):
@@ -175,15 +179,6 @@ def test_another_way_to_resample(follow, tiny_text):
     table = follow("lm_06_search", ["add it to `rivals`"], edit, model=tiny_text)
     errors = table("search").query("multiple == 1").groupby("search").fvu.first()
     assert errors.is_unique and "first" in errors
-
-
-def test_shrinking_a_feature_of_ones_own(follow, tiny_text, book):
-    draw = "    chosen = known.sample(frac=1 / 3, axis=1, random_state=seed)"
-    edit = draw, '    known["mine"] = known["number"]\n    chosen = known[["mine", "punctuation"]]'
-    words = ["`text` to a novel", "a column of your own to `known`"]
-    table = follow("lm_07_own_features", words, edit, model=tiny_text, text=book, n_doses=5)
-    shares = table("doses").query("feature == 'mine' and kind == 'own'").set_index("dose").share
-    assert abs(shares[1 / 16]) < shares[float("inf")] / 2
 
 
 def test_epochs_on_more_text(follow, tiny_text):

@@ -53,7 +53,8 @@ def held_messages() -> Iterator[list[str]]:
 def progress(
     items: Iterable[Any] | None, label: str, total: int | None = None, **options: Any
 ) -> tqdm:
-    return tqdm(items, label, total, file=stream(), ncols=80, **options)
+    position = 0 if in_live_notebook() else None  # Jupyter cannot go up a line to finish a bar
+    return tqdm(items, label, total, file=stream(), ncols=80, position=position, **options)
 
 
 def mention_edits() -> None:

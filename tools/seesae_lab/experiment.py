@@ -47,6 +47,7 @@ class Experiment:
 
     def __init__(self, name: str, namespace: Mapping[str, Any]) -> None:
         self.name = name
+        self.expected = ""  # words of a warning that its sweeps give by design, and do not show
         self._parameters = RunningParameters(name, namespace)
         self._parameters.check()
         self._outputs = Outputs(name, self._parameters)
@@ -141,7 +142,7 @@ class Experiment:
         pace = (lambda: 0.0) if self.quick else self._parameters.original.seconds_a_run
         sweep = Sweep(self.name, function, combinations(levels), files, parallel, pace)
         edits = self._edits.of(sweep, levels)
-        swept = sweep.run()
+        swept = sweep.run(self.expected)
         words = [in_words(condition) for condition in sweep.grid]
         self._steps.note_sweep(sweep.name, words, (function, levels), files, values, edits)
         if export := plans.current().export:

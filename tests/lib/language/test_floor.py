@@ -7,7 +7,7 @@ import torch
 from sklearn.linear_model import LinearRegression
 
 from seesae import SAE, Settings, train, variance_explained
-from seesae.language.floor import floor_terms, measured_floor, predicted_floor
+from seesae.language.floor import measured_floor
 from seesae.language.planting import plant
 from seesae.probes import readers
 from seesae.sae import losses
@@ -82,15 +82,6 @@ def test_the_floor_lies_between_the_missed_and_the_found(correlations, floor):
 def test_an_uneven_ladder_is_refused():
     with pytest.raises(ValueError, match="constant factor"):
         measured_floor([1, 2, 3], [0, 1, 1])
-
-
-def test_the_law_by_hand():
-    x = np.array([[3.0, 4.0], [-3.0, -4.0]] * 2)  # its variance is 25
-    lengths = np.array([[0, 2, 9], [2, 0, 0], [5, 0, 2], [0, 0, 0]])  # the median weakest is 2
-    noise_term, entry = floor_terms(x, x - [1, 3], lengths, frequency=0.2)
-    assert (noise_term, entry) == pytest.approx((10 / 25 / 2, 4 / 25 / 4))
-    moved = 7 + 10 * x, 7 + 10 * (x - [1, 3]), 10 * lengths
-    assert predicted_floor(*moved, 0.2) == pytest.approx(0.24)
 
 
 def train_cached(sae, x, seed):

@@ -4,11 +4,14 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from scipy import sparse
 from scipy.special import expit
 from scipy.stats import gmean
+from sklearn.linear_model import LinearRegression
 
 from seesae.language import floor
 from seesae.language.floor import _with_interval, measure_floor, rarest_frequency, reader_floor
+from seesae.probes.sparse import LinearReader
 
 X = np.random.default_rng(0).standard_normal((12_000, 200), np.float32)
 
@@ -80,7 +83,15 @@ def test_several_frequencies_share_two_trainings_down_to_one_row_in_2000(monkeyp
     assert found.floor == pytest.approx(measure_floor(fit, x[:2000], x[2000:]).floor, rel=0.15)
 
 
-def test_the_supervised_reader_comes_near_the_best_linear_one():
-    r = np.linspace(0.25, 0.75, 99)
-    best = gmean(r**2 / (1 - r**2) / 200)
-    assert best / 1.1 < reader_floor(X[:8000], X[8000:]).floor < 1.5 * best
+def test_the_supervised_reader_is_least_squares_with_a_threshold():
+    present = np.random.default_rng(2).random((len(X), 2)) < [0.01, 0.1]
+    x = X + present @ np.eye(2, 200) * 3
+    reader = LinearReader(x, sparse.csr_array(present.astype("f4")))
+    expected = LinearRegression().fit(x, present).predict(x)
+    expected -= [np.quantile(expected[:, i], 1 - 2 * present[:, i].mean()) for i in (0, 1)]
+    np.testing.assert_allclose(reader.encode(x), expected.clip(0), atol=1e-3)
+
+
+def test_its_threshold_lets_it_read_a_rare_feature_that_no_linear_reader_can():
+    linear = 1 / 3 / 200  # the share at which the best linear reader scores a half
+    assert reader_floor(X[:8000], X[8000:], frequency=0.01).high < linear / 2

@@ -6,9 +6,10 @@ import pytest
 from seesae.language.floor import FOUND, measure_floor
 from seesae.language.planting import plant
 from seesae.probes.readers import best_correlation
-from seesae.sae import SAE, BatchTopK, JumpReLU, Matryoshka, ResidualPair, Settings
+from seesae.sae import SAE, BatchTopK, JumpReLU, Matryoshka, ResidualPair, Settings, Whitened
+from seesae_apps.comparing.recipes import Design, untrained
 
-DESIGNS = [SAE, BatchTopK, JumpReLU, Matryoshka, ResidualPair]
+DESIGNS = [SAE, BatchTopK, JumpReLU, Matryoshka, ResidualPair, Whitened]
 SETTINGS = Settings.for_activations(64, k=4)
 NOISE = list(np.random.default_rng(99).normal(size=(2, 2000, 256)).astype("f4"))
 
@@ -35,6 +36,19 @@ def test_that_control_exposes_an_sae_that_shares_the_features_stream():
 def test_nor_does_it_find_those_of_measure_floor(design):
     floor = measure_floor(lambda _: design(256, SETTINGS, 0).eval(), *NOISE)
     assert floor.floor > 5 / 256  # random latents catch only what is several directions large
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+def test_the_control_of_a_design_is_its_own_start_about_the_rows_centre(design):
+    x = NOISE[0] + 50
+    start, control = design(256, SETTINGS, 3), untrained(Design(design, SETTINGS), x, 3)
+    weights = [
+        (a, b)
+        for (n, a), b in zip(start.named_parameters(), control.parameters(), strict=True)
+        if "W_" in n
+    ]
+    assert weights and all(np.allclose(a.detach(), b.detach()) for a, b in weights)
+    assert np.abs(control.b_dec.detach().numpy() - 50).max() < 0.2
 
 
 def test_the_two_of_a_pair_start_apart_and_differ_between_seeds():

@@ -235,8 +235,18 @@ def test_ordinary_markdown_is_set_properly(out):
 
 def test_maths_that_cannot_be_set_is_refused_by_name(out):
     write_source(SOURCE + "\n$\\nosuchthing{x}$\n")
-    with pytest.raises(ValueError, match=r"(?s)could not convert.*nosuchthing"):
+    with pytest.raises(ValueError, match=rf"(?s)paper.md:{END + 2}: .*not convert.*nosuchthing"):
         make_paper(out)
+
+
+def test_ordinary_maths_is_set(out):
+    symbols = "odot otimes oplus ominus cap cup bigcap bigotimes circ cdot leq approx propto in"
+    symbols += " subseteq setminus emptyset infty partial nabla sum int mapsto langle top ell"
+    others = [r"\hat{x}", r"\mathbb{E}", r"\operatorname{ReLU}(x)", r"\sqrt{\frac{a}{b}}"]
+    formulas = [*(rf"a \{symbol} b" for symbol in symbols.split()), *others]
+    write_source(SOURCE + "\n" + ", ".join(f"${formula}$" for formula in formulas) + "\n")
+    make_paper(out)
+    assert r"\odot" in (out / "README.md").read_text(encoding="utf-8")
 
 
 def test_what_follows_the_appendixs_heading_goes_there(out):

@@ -35,6 +35,12 @@ def digest(text: str, images: Mapping[str, Path], rows: list[forest.Row]) -> str
     return hashlib.sha256(json.dumps([text, hashes, forest.columns(rows)]).encode()).hexdigest()
 
 
+def check_maths(text: str) -> None:
+    """Set a passage alone, so that a formula that fails is known by its line."""
+    if "$" in text:
+        _compile(f'#import "layout.typ": *\n{_typst([Prose(text)])}', {}, {}, "pdf")
+
+
 def draw_forest(rows: list[forest.Row]) -> bytes:
     main = """#import "forest.typ": forest
     #set page(width: 186mm, height: auto, margin: 4mm)

@@ -15,7 +15,7 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined, TemplateSyntaxError, Undefined, nodes
 
 from seesae_lab.outputs import markdown
-from seesae_lab.paper import document, values
+from seesae_lab.paper import document, pdf, values
 from seesae_lab.paper.document import Block, Figure, Forest, Gap, Prose, Reference, Table
 from seesae_lab.paper.results import Results
 from seesae_lab.paper.vocabulary import NoResult, Vocabulary
@@ -168,6 +168,7 @@ class _Source:
             others = [getattr(block, key, "") for block in self.made for key in ("caption", "text")]
             for written in (text, *others):
                 document.check(written, passage.part)
+                pdf.check_maths(written)
         except Exception as error:  # whatever an expression of the author's can raise
             self._note(error, passage)
             why = _NO_RESULT if isinstance(error, NoResult) else _FAULTY

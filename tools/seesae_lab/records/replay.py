@@ -64,7 +64,8 @@ class Sweep:
         self.other_model = ""  # one whose recorded runs are of another commit
         self._commit_of = cache(commit_of)
 
-    def run(self) -> Swept:
+    def run(self, expected: str = "") -> Swept:
+        """It passes on the runs' warnings, but for any that has the `expected` words."""
         pattern = f"*/*-{self.key.digest[:20]}"  # under any name, so that a notebook's copy replays
         folders = [f for store in self.plan.stores() for f in sorted(store.glob(pattern))]
         runs = {} if self.fault else self._recorded(folders)
@@ -77,7 +78,8 @@ class Sweep:
             runs |= self._train(missing, [folder / "records" for folder in own])
         runs = dict(sorted(runs.items()))
         for warning in (warning for run in runs.values() for warning in run.about["warnings"]):
-            say_once(warning)
+            if not (expected and expected in warning):
+                say_once(warning)
         if self.plan.export and not self.fault:
             whole = {self.keys[i]: run for i, run in runs.items()}
             storage.write(Path(self.plan.export, self.folder), whole, self.key.parts)
