@@ -5,6 +5,7 @@
 
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,6 +23,14 @@ from seesae.language.windows import cut_windows, layer_rows
 LENGTH = 64  # tokens in a document, after the one that starts it
 _AUTHOR, _N_COMMITTED = "distilbert/distilgpt2", 10_624
 _COMMITTED = Path(__file__).with_name("distilgpt2_tokens.safetensors")
+
+
+class Stream(np.ndarray):
+    """(documents, tokens, units). Rows that are made from it keep the documents' `length`."""
+
+    def __array_finalize__(self, made_from: Any) -> None:
+        is_whole = np.ndim(made_from) == 3
+        self.length = made_from.shape[1] if is_whole else getattr(made_from, "length", None)
 
 
 def documents(
@@ -50,7 +59,7 @@ def residual_stream(model: str, tokens: Tensor, layer: int, device: str = "cpu")
     The first position is left out. A causal model parks its attention there, and in distilgpt2
     it is some 25 times as long as the others.
     """
-    return remembered(partial(_read, model, tokens, layer, device)).numpy()
+    return remembered(partial(_read, model, tokens, layer, device)).numpy().view(Stream)
 
 
 def _cut(model: str, n_documents: int, text: Text, field: str | None) -> Tensor:

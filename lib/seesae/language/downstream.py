@@ -18,8 +18,9 @@ _BATCH = 8  # documents
 class Downstream(nn.Module):
     """The blocks after block `layer`, and the head. The earlier blocks cost nothing.
 
-    It maps whole documents (documents, tokens, units), or their rows (rows, units) if each has
-    `length` tokens, to the next token's log probabilities (rows, words). `start` begins each one.
+    It maps whole documents (documents, tokens, units), or their rows (rows, units), to the next
+    token's log probabilities (rows, words). `start` begins each one. Rows from `residual_stream`
+    know their documents' length. Other rows have `length` tokens to a document, by default 64.
     With a `vocabulary` of token ids, the words are those alone, which is much faster.
     """
 
@@ -30,7 +31,7 @@ class Downstream(nn.Module):
         start: int,
         vocabulary: Any = None,
         device: str = "cpu",
-        length: int = LENGTH,
+        length: int | None = None,
     ) -> None:
         super().__init__()
         self.network, self.tokenizer = load_causal(model, device)
@@ -64,9 +65,10 @@ class Downstream(nn.Module):
         return logits[:, 1:].flatten(0, 1).log_softmax(-1)
 
 
-def _as_documents(x: Any, length: int) -> Tensor:
+def _as_documents(x: Any, length: int | None) -> Tensor:
     if np.ndim(x) == 3:
         return torch.as_tensor(x)
+    length = length or getattr(x, "length", None) or LENGTH
     if isinstance(x, np.memmap) or len(x) % length:  # as from `read_layer`, whose windows vary
         raise ValueError(
             f"these rows are not known to be whole documents of {length} tokens: give them as "
@@ -76,8 +78,10 @@ def _as_documents(x: Any, length: int) -> Tensor:
 
 
 def _batches(downstream: Any, x: Any) -> list[Tensor]:
-    """A few documents each, with as many axes as `x`."""
-    batches = _as_documents(x, getattr(downstream, "length", LENGTH)).split(_BATCH)
+    """A few documents each. A function of one's own gets as many axes as `x` has."""
+    batches = _as_documents(x, getattr(downstream, "length", None)).split(_BATCH)
+    if isinstance(downstream, Downstream):
+        return list(batches)
     return [batch.flatten(0, 3 - np.ndim(x)) for batch in batches]
 
 
@@ -111,4 +115,4 @@ def token_gradients(downstream: Any, x: np.ndarray, following: Any = None, seed:
         rows = range(n_done, n_done := n_done + len(log_p))
         words = sampled_words(log_p, generator) if following is None else np.take(following, rows)
         gradients.append(gradient_of(log_p, torch.as_tensor(words), batch))
-    return torch.cat(gradients)
+    return torch.cat(gradients).reshape(np.shape(x))

@@ -98,6 +98,10 @@ def test_documents_of_another_length_are_right_or_refused(tiny_language_model):
     torch.testing.assert_close(predictions(rest, x), wanted, atol=1e-4, rtol=0)
     torch.testing.assert_close(predictions(told, np.vstack(x)), wanted, atol=1e-4, rtol=0)
     assert token_gradients(rest, x).flatten(0, 1).equal(token_gradients(told, np.vstack(x)))
+    rows = x.reshape(-1, x.shape[-1]) + 0  # as the docs flatten them, and edited
+    torch.testing.assert_close(predictions(rest, rows), wanted, atol=1e-4, rtol=0)
+    torch.testing.assert_close(rest(rows), wanted, atol=1e-4, rtol=0)
+    assert token_gradients(rest, rows).equal(token_gradients(told, np.vstack(x)))
     with pytest.raises(ValueError, match="not known to be whole documents"):
         predictions(rest, read_layer(tiny_language_model, TEXTS * 2, 2).rows[:128])
 

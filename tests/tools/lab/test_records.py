@@ -239,6 +239,15 @@ def test_warnings_are_replayed(cells, capsys):
     assert cells() == 0 and capsys.readouterr().err.count("mind the gap") == 1
 
 
+def test_a_warning_that_a_notebook_expects_is_not_shown_and_others_are(cells, capsys):
+    trial = (
+        "def trial(x, seed):\n    warnings.warn('by design'); warnings.warn('odd')\n    return {}"
+    )
+    cells("lab.expected = 'design'", trial)
+    said = capsys.readouterr().err
+    assert "odd" in said and "by design" not in said
+
+
 def test_a_reworded_warning_trains_only_the_runs_that_gave_it(cells, capsys):
     trial = "def trial(x, seed):\n    if seed == 1:\n        warnings.warn('Gap')\n    return {}"
     cells(trial)

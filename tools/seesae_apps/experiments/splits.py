@@ -23,7 +23,7 @@ class Splits(NamedTuple):
 
 def ordinary_stream(model: str, tokens: Tensor, layer: int, device: str = "cpu") -> np.ndarray:
     """`residual_stream`, for an experiment, which can leave no row out of a document."""
-    stream = residual_stream(model, tokens, layer, device)
+    stream = np.asarray(residual_stream(model, tokens, layer, device))
     if not ordinary_rows(stream.reshape(-1, stream.shape[-1]), quietly=True).all():
         raise ValueError(
             f"in layer {layer} of {model}, a few tokens dwarf the rest, and would decide every "
