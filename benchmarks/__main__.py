@@ -15,6 +15,7 @@ NAMES = (
     "probe",
     "scale",
     "shapes",
+    "second",
     "suite",
 )
 
