@@ -27,7 +27,7 @@ from seesae.language.floor import measure_floor, own_floor
 from seesae.language.models import load_causal
 from seesae.language.splicing import kl_divergence
 from seesae.language.tuning import add_adapters, tune
-from seesae.sae import SAE, Settings, fvu, train
+from seesae.sae import SAE, Settings, Whitened, fvu, train
 from seesae_lab.outputs.markdown import table
 from seesae_lab.records.workers import use_one_thread
 
@@ -163,12 +163,28 @@ def quirk(folder: Path, base: Path | None) -> Any:
     return pd.read_csv(folder / "out" / "latents.csv").head(5)
 
 
+def whitened(folder: Path, base: Path | None) -> Any:
+    """The baseline of `lm_09_remedies` is meant to take as long as the whitened SAE."""
+    rows = read_layer(PYTHIA, BOOK, 3, max_tokens=46_000).rows
+
+    def run(kind: Any, n_samples: int) -> None:
+        train(kind(rows.shape[1], Settings.for_activations(1024, 16, n_samples=n_samples)), rows)
+
+    run(SAE, 1)  # which compiles the trainer
+    for kind, n_samples in [(SAE, 100_000), (SAE, 150_000), (Whitened, 100_000)]:
+        start = time.process_time()
+        run(kind, n_samples)
+        yield {"design": kind.__name__, "samples": n_samples, "s": time.process_time() - start}
+
+
 def main(base: Path | None) -> None:
     if not BOOK:
         print("This is left out: set SEESAE_BOOK to a long text.")
         return
     use_one_thread()
-    parts = {part.__name__: part for part in (own, tool, memory, stretches, effects, quirk)}
+    parts = {
+        part.__name__: part for part in (own, tool, memory, stretches, effects, quirk, whitened)
+    }
     for name in os.environ.get("SEESAE_PARTS", "").split() or parts:
         with tempfile.TemporaryDirectory() as folder:
             print(table(pd.DataFrame(parts[name](Path(folder), base))), end="\n\n", flush=True)

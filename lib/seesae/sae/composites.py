@@ -132,7 +132,7 @@ class InMetric(nn.Module):
 
 
 class Whitened(InMetric):
-    """A top-k SAE with tied weights, for faint features. It needs no labels and no gradient.
+    """A top-k SAE with tied weights, for faint features that are independent of the rest.
 
         root = (the rows' covariance / its mean eigenvalue + 0.01 · I)^-½
 

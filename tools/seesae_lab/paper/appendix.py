@@ -72,7 +72,17 @@ def _tallies(claims: list[Claim]) -> str:
         listed = ", ".join(f"**{counts[word]} {word}**" for word in VERDICTS if word in counts)
         if listed:
             sentences.append(f"Of {len(members)} {name}: {listed}.")
+        if weak := [f"`{c.id}`" for c in members if _is_sources(c) and _is_qualified(c)]:
+            sentences.append(
+                f"Of those reproduced, count {len(weak)} apart, since a control passes too, or "
+                f"another setting or measure fails: {', '.join(weak)}."
+            )
     return " ".join(sentences) or "No claim has been recorded."
+
+
+def _is_qualified(claim: Claim) -> bool:
+    fails_elsewhere = f"{FLIPPED} not reproduced" in claim.row["note"]
+    return claim.verdict == "reproduced" and (claim.control_passes_too or fails_elsewhere)
 
 
 def _is_sources(claim: Claim) -> bool:

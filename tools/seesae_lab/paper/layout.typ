@@ -13,7 +13,7 @@
   set par(first-line-indent: 0pt, spacing: 0.8em)
   pad(x: if data.columns == 1 { 0mm } else { 9mm }, body)
 })
-#let wide(body) = across(auto, block(breakable: false, {
+#let wide(body) = across(top, block(breakable: false, {
   set text(size: 9pt)
   set par(first-line-indent: 0pt, leading: 0.5em, spacing: 0.7em)
   body
