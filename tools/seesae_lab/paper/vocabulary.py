@@ -111,7 +111,7 @@ class Vocabulary:
         return start
 
     def image(self, figure: str) -> tuple[str, Path]:
-        """The notebook and the PNG of "lm_02/floor". That of a quick run serves too."""
+        """The notebook and the PNG of "lm_02/map". That of a quick run serves too."""
         start, _, name = figure.partition("/")
         notebook = self.full_name(start)
         if self.results.shortfall(notebook) == NOT_RUN:
