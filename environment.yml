@@ -21,7 +21,6 @@ dependencies:
   - pillow>=10
   - platformdirs>=4
   - psutil>=5.9
-  - pypandoc>=1.15
   - safetensors>=0.4
   - scikit-learn>=1.6
   - scipy>=1.15
@@ -29,8 +28,6 @@ dependencies:
   - threadpoolctl>=3.5
   - pytorch-cpu>=2.6
   - tqdm>=4.66
-  - typst-py>=0.15  # which needs a newer pandoc than pip has
-  - pandoc>=3.12
   - peft>=0.15  # the pretrained extra
   - pyarrow>=17  # the pretrained extra
   - regex>=2023.0  # the pretrained extra
@@ -42,4 +39,4 @@ dependencies:
   - pytest-xdist>=3.6
   - ruff>=0.8
   - pip:
-      - --editable .
+      - --editable .  # which brings a pandoc and a Typst that agree

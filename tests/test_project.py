@@ -41,13 +41,9 @@ def test_conda_lists_the_same_dependencies():
         d for d in conda["dependencies"] if isinstance(d, str) and not re.match("pip|python", d)
     ]
     renamed = [d.replace("pytorch-cpu", "torch").replace("-base", "") for d in listed]
-    renamed = [d.replace("typst-py", "typst").replace("pandoc", "pandoc-binary") for d in renamed]
     extras = PROJECT["optional-dependencies"]
     ours = NEEDED + extras["pretrained"] + extras["texts"]
-    apart = ("typst", "pandoc")  # each installer has its own pair of versions that agree
-    assert sorted(d for d in renamed if not d.startswith(apart)) == sorted(
-        d for d in ours if not d.startswith(apart)
-    )
+    assert sorted(renamed) == sorted(d for d in ours if not d.startswith(("typst", "pypandoc")))
 
 
 def test_every_dependency_is_pinned_within_its_range():

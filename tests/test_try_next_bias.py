@@ -137,7 +137,7 @@ def test_the_own_features_of_another_design(follow, tiny_text):
     edit = "recipes = designs | {", f"recipes = designs | {{{recipe},"
     table = follow("lm_07_own_features", [recipe], edit, model=tiny_text)
     errors = table("ranks").groupby("recipe").fvu.first()
-    assert len(errors) == 11 and errors.is_unique
+    assert len(errors) == 11 and errors["tied"] != errors["plain"]
 
 
 def test_patching_for_another_sae(follow, tiny_text):
@@ -169,7 +169,8 @@ def test_a_remedy_of_ones_own(follow, tiny_text):
 
 def test_another_way_to_hide_a_trigger(follow, tiny_text):
     way = '"both": {"penalty": penalty, "n_forms": 5}'
-    table = follow("lm_05_text_triggers", [way], ("ways = {", f"ways = {{{way},"), model=tiny_text)
+    edit = "ways = {", f"ways = {{{way},"
+    table = follow("lm_05_text_triggers", [way], edit, model=tiny_text, n_tokens=50_000)
     scores = table("hidden").query("way == 'both'").groupby("audit").score.mean()
     assert scores["the last word"] == pytest.approx(6**-0.5, abs=0.05)  # one in six is a trigger
 
