@@ -47,7 +47,7 @@ class Experiment:
 
     def __init__(self, name: str, namespace: Mapping[str, Any]) -> None:
         self.name = name
-        self.expected = ""  # words of a warning that its sweeps give by design, and do not show
+        self.expected = ""  # words of a warning that the notebook gives by design, and hides
         self._parameters = RunningParameters(name, namespace)
         self._parameters.check()
         self._outputs = Outputs(name, self._parameters)
@@ -224,6 +224,8 @@ class Experiment:
         self, message: Warning | str, category: type[Warning], *_: Any, **__: Any
     ) -> None:
         """Those about the user's data or settings go on the page. The others vary by machine."""
+        if self.expected and self.expected in str(message):
+            return
         is_for_page = issubclass(category, UserWarning)
         entry = len(self._cells), str(message)
         if is_for_page and entry not in self._warnings:
