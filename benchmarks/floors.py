@@ -1,7 +1,7 @@
 """The tools for an SAE's floors: their time and memory, the effects' accuracy, and a taught quirk.
 
 SEESAE_BOOK names a text of 300,000 tokens or more. The docs' figures are of Pride and Prejudice,
-and of Emma after it. SEESAE_PARTS picks some of the parts.
+and of Emma after it, but for `stretches`, which reads all of the first. SEESAE_PARTS picks parts.
 """
 
 import os
@@ -100,7 +100,7 @@ def stretches(folder: Path, base: Path | None) -> Any:
     rows = []
     for model in (SMOL, PYTHIA):
         for seed in range(3):
-            corpus = read_layer(model, BOOK, 4, max_tokens=30_000, seed=seed)
+            corpus = read_layer(model, BOOK, 4, seed=seed)
             x, held_out = corpus.rows[corpus.train], corpus.rows[corpus.test]
             floor = measure_floor(lambda rows: fit(rows, 1024), x, held_out, seed=seed)
             row = {
