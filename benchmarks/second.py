@@ -13,6 +13,16 @@ from seesae_apps.experiments.samples import human_text
 MODEL, COMMIT = "EleutherAI/pythia-70m", "a39f36b100fe8a5377810d56c3f4789b9c53ac42"
 BLOCK, WINDOWS, LATENTS, STEPS, TUNING, RATE, SEEN = 3, 952, 1024, 390, 200, 0.002, 120
 WORDS = " lime apple tiger cloud piano wolf soup boat fox chair coin bread book cat tea hat ink egg"
+RECIPES: dict[str, dict[str, Any]] = {
+    "plain": {},
+    "whitened": {"white": True},
+    "latents ÷ 4": {"n": LATENTS // 4},
+    "latents × 4.5": {"n": LATENTS * 9 // 2},
+    "k ÷ 4": {"k": 4},
+    "k × 4": {"k": 64},
+    "steps ÷ 2": {"steps": STEPS // 2},
+    "steps × 3": {"steps": STEPS * 3},
+}
 
 
 def through(net: Any, x: Tensor, blocks: slice) -> Tensor:
@@ -46,14 +56,16 @@ def whitening(x: Tensor) -> Tensor:
     return axes / (variances + 0.01 * variances.mean()).sqrt()
 
 
-def fit(x: Tensor, held: Tensor, k: int = 16, white: bool = False) -> tuple[Tensor, Tensor]:
+def fit(
+    x: Tensor, held: Tensor, n: int = LATENTS, k: int = 16, steps: int = STEPS, white: bool = False
+) -> tuple[Tensor, Tensor]:
     """Train a top-k SAE with no auxiliary loss on `x`. Returns the latents and FVU of `held`."""
     mean, root = x.mean(0), whitening(x) if white else torch.eye(512) / x.var(0).mean().sqrt()
     x = (x - mean) @ root
     x = F.normalize(x) * x.norm(dim=1).median() if white else x
-    decoder = 0.1 * F.normalize(torch.randn(LATENTS, x.shape[1]))
+    decoder = 0.1 * F.normalize(torch.randn(n, x.shape[1]))
     encoder = decoder if white else decoder.clone()
-    bias, offset = torch.zeros(LATENTS), torch.zeros(x.shape[1])
+    bias, offset = torch.zeros(n), torch.zeros(x.shape[1])
     weights = [w.requires_grad_() for w in [bias, offset, decoder, encoder][: 3 if white else 4]]
     adam = torch.optim.Adam(weights, fused=True)
 
@@ -62,16 +74,23 @@ def fit(x: Tensor, held: Tensor, k: int = 16, white: bool = False) -> tuple[Tens
         made = F.embedding_bag(places, F.normalize(decoder), per_sample_weights=values, mode="sum")
         return values, places, made + offset - x
 
-    order = torch.cat([torch.randperm(len(x)) for _ in range(1 + 256 * STEPS // len(x))])
-    for step, batch in enumerate(order.split(256)[:STEPS]):
-        adam.param_groups[0]["lr"] = 0.01 if white and step < STEPS / 2 else 0.001
+    order = torch.cat([torch.randperm(len(x)) for _ in range(1 + 256 * steps // len(x))])
+    for step, batch in enumerate(order.split(256)[:steps]):
+        adam.param_groups[0]["lr"] = 0.01 if white and step < steps / 2 else 0.001
         with torch.enable_grad():
             run(x[batch])[2].square().sum(1).mean().backward()
         adam.step()
         adam.zero_grad()
     values, places, error = run((held - mean) @ root)
     fvu = (error @ root.inverse()).square().mean() / held.var(0).mean()
-    return torch.zeros(len(held), LATENTS).scatter_(1, places, values), fvu
+    return torch.zeros(len(held), n).scatter_(1, places, values), fvu
+
+
+def reader(x: Tensor, y: Tensor, held: Tensor) -> Tensor:
+    """A regression on each label, less a threshold that twice as many rows pass as have it."""
+    weights = torch.linalg.solve(x.T.cov().double(), ((x - x.mean(0)).T @ y).double()).float()
+    ranked = (x @ weights).sort(0, descending=True).values
+    return (held @ weights - ranked.gather(0, 2 * y.sum(0, keepdim=True).long())).relu()
 
 
 def scores(f: Tensor, y: Tensor) -> Tensor:
@@ -86,27 +105,53 @@ def floor(shares: Tensor, found: Tensor) -> float:
     return shares.quantile(1 - found.float().mean()).item()
 
 
-def planted_floor(x: Tensor, held: Tensor, white: bool) -> float:
+def planted_floor(x: Tensor, held: Tensor, **recipe: Any) -> float:
     shares = torch.logspace(-4.8, -2.4, 48)
     lengths = (shares * x.var(0).sum() / (1 - shares.sum()) / (RATE * (1 - RATE))).sqrt()
     directions = lengths[:, None] * F.normalize(torch.randn(len(shares), x.shape[1]))
     on, y = ((torch.rand(len(v), len(shares)) < RATE).float() for v in (x, held))
-    f = fit(x + on @ directions, held + y @ directions, white=white)[0]
+    f = fit(x + on @ directions, held + y @ directions, **recipe)[0]
     return floor(shares, scores(f, y) >= 0.5)
 
 
-def own_features(net: Any, ids: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The rows, and the presence and share of tokens, previous ones and pairs that repeat."""
-    before = F.pad(ids[:, :-1], (1, 0), value=-1)
-    x, keys = rows(net, ids, torch.stack([ids, before, before * 2**20 + ids], -1))
+def own_features(net: Any, train: Tensor, test: Tensor) -> tuple[Tensor, ...]:
+    """Each part's rows and labels, and the shares, of the tokens, previous ones and pairs."""
+    parts = []
+    for ids in (train, test):
+        before = F.pad(ids[:, :-1], (1, 0), value=-1)
+        parts.append(rows(net, ids, torch.stack([ids, before, before * 2**20 + ids], -1)))
+    (x_train, train_keys), (x, keys) = parts
     kinds = []
-    for key in keys.T:
+    for key, both in zip(keys.T, torch.cat([train_keys, keys]).T, strict=True):
         seen = (half[half >= 0].unique(return_counts=True) for half in key.chunk(2))
         a, b = (values[counts >= 5] for values, counts in seen)
-        kinds.append(key[:, None] == a[torch.isin(a, b)])
-    y = torch.cat(kinds, 1).float()
+        kinds.append(both[:, None] == a[torch.isin(a, b)])
+    y_train, y = torch.cat(kinds, 1).float().split([len(x_train), len(x)])
     between = (y.T @ (x - x.mean(0)) / len(x)).square().sum(1) / y.var(0) / x.var(0).sum()
-    return x, y, between - 1 / len(x)  # less what noise explains
+    return x_train, y_train, x, y, between - 1 / len(x)  # less what noise explains
+
+
+def compare(x: Tensor, labels: Tensor, held: Tensor, y: Tensor, shares: Tensor) -> None:
+    """Print each recipe's floors, what is found under the plain one's, and how proxies rank."""
+    print(f"| SAE | FVU | planted floor | own floor | found, of {len(shares)} |\n{'|---' * 5}|")
+    found, proxies = {}, {}
+    for name, recipe in RECIPES.items():
+        f, fvu = fit(x, held, **recipe)
+        found[name], rare = (scores(f, y) >= 0.5).float(), planted_floor(x, held, **recipe)
+        proxies[name], own = (-rare, -fvu.item(), f.shape[1]), floor(shares, found[name])
+        print(f"| {name} | {fvu:.2f} | {rare:.4%} | {own:.4%} | {found[name].mean():.0%} |")
+
+    under = shares < -proxies["plain"][0]
+    print(f"\n| found by | of {under.sum()} under the plain floor | of the rest |\n{'|---' * 3}|")
+    others = {"untrained": fit(x, held, steps=0)[0], "reader": reader(x, labels, held)}
+    finds = {name: (scores(f, y) >= 0.5).float() for name, f in others.items()}
+    for name, each in ({"plain": found["plain"]} | finds).items():
+        print(f"| {name} | {each[under].mean():.1%} | {each[~under].mean():.1%} |")
+
+    table = torch.tensor([(found[name].mean(), *proxies[name]) for name in RECIPES])
+    ranks = (table[:, None] - table).sign().sum(1)  # ties get their mean rank
+    print(f"\n| rank correlation with | planted floor | FVU | latents |\n{'|---' * 4}|")
+    print("| found | " + " | ".join(f"{each:.2f}" for each in ranks.T.corrcoef()[0, 1:]) + " |")
 
 
 def phrases(texts: Tensor, words: Tensor, hits: Tensor, which: Tensor, end: Tensor) -> Tensor:
@@ -173,13 +218,8 @@ def main() -> None:
     cut = cut[: (torch.tensor([len(each) for each in cut]).cumsum(0) <= WINDOWS).sum()]
     cut = [cut[i] for i in torch.randperm(len(cut))]
     train, test = torch.cat(cut[len(cut) // 3 :]), torch.cat(cut[: len(cut) // 3])
-    x, (held, y, shares) = rows(net, train, train)[0], own_features(net, test)
-    print(f"| SAE | FVU | planted floor | own floor | found, of {len(shares)} |\n{'|---' * 5}|")
-    for name, k, white in [("plain", 16, False), ("k = 64", 64, False), ("whitened", 16, True)]:
-        f, fvu = fit(x, held, k, white)
-        found = (scores(f, y) >= 0.5).float()
-        rare = f"{planted_floor(x, held, white):.4%}" if k == 16 else ""
-        print(f"| {name} | {fvu:.2f} | {rare} | {floor(shares, found):.4%} | {found.mean():.0%} |")
+    x, *features = own_features(net, train, test)
+    compare(x, *features)
 
     words = torch.tensor(tokenizer.encode(WORDS))[torch.randperm(18)].view(3, 6)
     common = train.flatten().bincount().topk(1024).indices
