@@ -2,6 +2,7 @@
 
 import csv
 import hashlib
+import json
 import os
 import re
 import shutil
@@ -42,6 +43,14 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 def write_text(path: Path, text: str) -> None:
     write_bytes(path, text.encode())
+
+
+def read_json(path: Path) -> Any:
+    """Of a file that we wrote, and can do without. It is empty if that is missing or damaged."""
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return {}
 
 
 def write_table(path: Path, table: pd.DataFrame, float_format: str | None = "%.6g") -> None:

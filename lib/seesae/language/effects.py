@@ -78,12 +78,8 @@ def latent_effects(
         for_a_unit = (moves + lean * slopes / n_seen.clip(1)) / (seen + lean).clip(1e-30)
         return for_a_unit * squares / n_rows / 2
 
-    effects = {
-        "effect": effect(*sums.sum(axis=0)),
-        "even": effect(*sums[0]),
-        "odd": effect(*sums[1]),
-    }
-    return pd.DataFrame({"latent": range(model.n_latents)} | effects)
+    table = pd.DataFrame({"latent": range(model.n_latents), "effect": effect(*sums.sum(axis=0))})
+    return table.assign(even=effect(*sums[0]), odd=effect(*sums[1]))
 
 
 @torch.no_grad()

@@ -265,9 +265,8 @@ def _option(cfg: dict[str, Any], key: str, *supported: Any) -> Any:
     """A setting's value. The first of those `supported` is its default."""
     value = cfg.get(key, supported[0])
     if value not in supported:
-        raise ValueError(
-            f"{key}={value!r} is not supported, only {' or '.join(map(repr, supported))}"
-        )
+        only = " or ".join(map(repr, supported))
+        raise ValueError(f"{key}={value!r} is not supported, only {only}")
     return value
 
 

@@ -52,12 +52,8 @@ def draw_comparison(runs: pd.DataFrame) -> Figure:
         look: dict[str, Any] = {"color": colours.get(name, style.BLUE), "ms": 5, "alpha": 0.7}
         for ax, table in zip(axes, floors.values(), strict=False):
             for sign, some in table[table.recipe == name].groupby("sign"):
-                ax.plot(
-                    some.percent,
-                    [y] * len(some),
-                    {"≥ ": ">", "≤ ": "<", "? ": "x"}.get(sign, "o"),
-                    **look,
-                )
+                marker = {"≥ ": ">", "≤ ": "<", "? ": "x"}.get(sign, "o")
+                ax.plot(some.percent, [y] * len(some), marker, **look)
         own = runs[runs.recipe == name].drop_duplicates("seed")
         for ax, cost in zip(axes[-3:], ["fvu", "kl", "seconds"], strict=True):
             ax.plot(own[cost], [y] * len(own), "o", **look)

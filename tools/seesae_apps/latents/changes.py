@@ -29,10 +29,8 @@ def changed_predictions(corpus: Corpus, numbers: np.ndarray) -> pd.DataFrame:
         )
         kl, (window, place) = kl_divergence(tuned, base), has_row.nonzero().T
         for i in pd.Series(kl).groupby(window.numpy()).idxmax():
-            row = {
-                "context": decode(ids[window[i], 1 : place[i] + 1])[-_CONTEXT:],
-                "kl": float(kl[i]),
-            }
+            context = decode(ids[window[i], 1 : place[i] + 1])[-_CONTEXT:]
+            row = {"context": context, "kl": float(kl[i])}
             for name, log_p in {"base": base[i], "tuned": tuned[i]}.items():
                 row[f"{name} predicts"] = f"{decode(log_p.argmax())!r} ({log_p.max().exp():.0%})"
             rows.append(row)

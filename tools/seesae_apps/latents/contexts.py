@@ -55,9 +55,8 @@ def describe(
     def commonest(names: np.ndarray) -> list[Any]:
         distinct, which = np.unique(names[rows], return_inverse=True)
         shares = np.bincount(which, np.square(values / most)) / np.square(values / most).sum()
-        return [
-            [distinct[i], rounded(shares[i])] for i in np.argsort(-shares, stable=True)[:N_TOKENS]
-        ]
+        largest = np.argsort(-shares, stable=True)[:N_TOKENS]
+        return [[distinct[i], rounded(shares[i])] for i in largest]
 
     most, shuffled = values.max(), np.random.default_rng(0).permutation(len(rows))
     bands = (_N_BANDS * (1 - values[shuffled] / most)).astype(int).clip(max=_N_BANDS - 1)

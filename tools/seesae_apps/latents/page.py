@@ -87,20 +87,16 @@ def latents_page(
     audited = [] if audit is None else audit.report.iterrows()
     part = "" if len(windows) == len(corpus.rows) else "the first "
     scope = f"{model.n_latents:,} latents on {part}{len(windows):,} tokens"
-    places = map(slice, readable.indptr[:n_read], readable.indptr[1:])
+    reading = []  # a row, its document, its latents and their activations
+    for i, row in enumerate(in_order[:n_read].tolist()):
+        at = slice(*readable.indptr[i : i + 2])
+        values = [*map(rounded, readable.data[at])]
+        reading.append([row, int(corpus.documents[row]), readable.indices[at].tolist(), values])
     data = {
         "title": title,
         "about": " · ".join(filter(None, [scope, about])),
         "text": np.where(is_shown, _texts(corpus, spans), "").tolist(),
-        "reading": [  # a row, its document, its latents and their activations
-            [
-                row,
-                int(corpus.documents[row]),
-                readable.indices[at].tolist(),
-                [*map(rounded, readable.data[at])],
-            ]
-            for row, at in zip(in_order.tolist(), places, strict=False)
-        ],
+        "reading": reading,
         "latents": latents,
         "audit": [json.loads(row.to_json()) | {"name": name_of(row)} for _, row in audited],
     }

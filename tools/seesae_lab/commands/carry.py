@@ -31,7 +31,6 @@ Place = tuple[str, str]  # a sweep's folder, and a run's key
 
 def carry(notebooks: Sequence[Notebook], plan: Plan) -> list[str]:
     """`plan.fresh` is the command's own folder. Returns a line for each thing not carried over."""
-
     named = {notebook.name: notebook for notebook in notebooks}
 
     def carry_one(name: str) -> None:
@@ -64,14 +63,12 @@ def _refused(name: str, conditions: Sequence[Condition], plan: Plan) -> list[tup
     trained = _runs_in(Path(plan.fresh, carrying.CHECKS, name))
 
     def unequal(condition: Condition, expected: dict[Place, Run]) -> list[Place]:
-        places = {
-            (condition.earlier_folder, condition.earlier_keys[k]): k for k in condition.checked
-        }
-        return [
-            place
-            for place, key in places.items()
-            if not _have_equal_rows(expected.get(place), trained[condition.folder, key])
-        ]
+        places = []
+        for key in condition.checked:
+            place = condition.earlier_folder, condition.earlier_keys[key]
+            if not _have_equal_rows(expected.get(place), trained[condition.folder, key]):
+                places.append(place)
+        return places
 
     doubted = {place: recorded[place] for c in conditions for place in unequal(c, recorded)}
     rerun = _by_the_recorded_code(name, doubted, plan) if doubted else {}

@@ -175,59 +175,41 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="seesae", description="Run the paper's notebooks.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    run = commands.add_parser("run", help="run one notebook, with parameters of your own")
-    _add_run_arguments(run, "trials")
-    run.set_defaults(command=_run)
+    def add(name: str, function: object, help: str) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=help)
+        command.set_defaults(command=function)
+        return command
 
-    sweep = commands.add_parser("sweep", help="run one notebook at several values, and compare")
-    sweep.add_argument(
-        "-g",
-        "--grid",
-        nargs=2,
-        action="append",
-        required=True,
-        metavar=("KEY", "VALUES"),
-        help="values, split at commas outside brackets; repeat it for a grid, or for more values",
-    )
-    _add_run_arguments(sweep, "sweeps")
-    sweep.set_defaults(command=_sweep)
+    run = add("run", _run, "run one notebook, with parameters of your own")
+    sweep = add("sweep", _sweep, "run one notebook at several values, and compare")
+    figures = add("figures", _figures, "make the paper, replaying recorded runs")
+    reproduce = add("reproduce", _reproduce, "train every run, and record it")
+    carrying = add("carry", _carry, "keep the records that a change has not moved")
+    paper = add("paper", _paper, "compose the paper again, running no notebook")
+    verify = add("verify", _verify, "train again, and compare with saved results")
+    listing = add("list", _list, "list the notebooks with their parameters")
 
-    figures = commands.add_parser("figures", help="make the paper, replaying recorded runs")
-    figures.add_argument("names", nargs="*", metavar="NAME", help="default: all the experiments")
-    figures.add_argument("--quick", action="store_true", help="at a small size")
-    figures.add_argument("--out", metavar="DIR", required=True)
-    figures.set_defaults(command=_figures)
+    for command in (figures, reproduce, carrying, verify):
+        command.add_argument("names", nargs="*", metavar="NAME", help="default: all experiments")
+    for command in (figures, reproduce):
+        command.add_argument("--out", metavar="DIR", required=True)
     for command in (run, sweep, figures):
         command.add_argument("--fresh", action="store_true", help="use no record and no cache")
-
-    reproduce = commands.add_parser("reproduce", help="train every run, and record it")
-    reproduce.add_argument("names", nargs="*", metavar="NAME", help="default: all the experiments")
-    reproduce.add_argument("--out", metavar="DIR", required=True)
+    _add_run_arguments(run, "trials")
+    _add_run_arguments(sweep, "sweeps")
+    how = "values, split at commas outside brackets; repeat it for a grid, or for more values"
+    sweep.add_argument(
+        "-g", "--grid", nargs=2, action="append", required=True, metavar=("KEY", "VALUES"), help=how
+    )
+    figures.add_argument("--quick", action="store_true", help="at a small size")
     reproduce.add_argument("--records", metavar="DIR", help="default: records/")
     reproduce.add_argument("--missing", action="store_true", help="only runs that have no record")
-    reproduce.set_defaults(command=_reproduce)
-
-    carrying = commands.add_parser("carry", help="keep the records that a change has not moved")
-    carrying.add_argument("names", nargs="*", metavar="NAME", help="default: all the experiments")
-    carrying.set_defaults(command=_carry)
-
-    paper = commands.add_parser("paper", help="compose the paper again, running no notebook")
     paper.add_argument("--out", metavar="DIR", help="the saved results; default: figures/")
-    paper.set_defaults(command=_paper)
-
-    verify = commands.add_parser("verify", help="train again, and compare with saved results")
-    verify.add_argument("names", nargs="*", metavar="NAME", help="default: all the experiments")
     verify.add_argument("--figures", metavar="DIR", required=True, help="the saved results")
     some = verify.add_mutually_exclusive_group()
     some.add_argument("--sample", type=int, metavar="N", help="just N random runs of each sweep")
-    some.add_argument(
-        "--short", action="store_true", help="1 to 12 of each, fewer if they are slow"
-    )
-    verify.set_defaults(command=_verify)
-
-    listing = commands.add_parser("list", help="list the notebooks with their parameters")
+    some.add_argument("--short", action="store_true", help="1 to 12 of each, fewer if slow")
     listing.add_argument("names", nargs="*", metavar="NAME")
-    listing.set_defaults(command=_list)
     return parser
 
 

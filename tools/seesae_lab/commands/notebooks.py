@@ -67,9 +67,8 @@ class Notebook:
 
     @property
     def _parameters_cell(self) -> str:
-        return next(
-            (c.source for c in self.cells if "parameters" in c.metadata.get("tags", [])), ""
-        )
+        tagged = (c.source for c in self.cells if "parameters" in c.metadata.get("tags", []))
+        return next(tagged, "")
 
     def read_parameters(self, pairs: list[tuple[str, str]]) -> dict[str, Any]:
         """Typed values from the words of a command line."""

@@ -65,10 +65,9 @@ def run_sweep(
     with held:
         if read_record(out):  # a kill must not leave old rows to speak for new runs
             deliver(out, _AUTHOR, {}, inputs)
+        seconds = dict.fromkeys(runs, notebook.seconds)
         try:
-            failures = run_all(
-                make, dict.fromkeys(runs, notebook.seconds), bool(fixed.get("quick"))
-            )
+            failures = run_all(make, seconds, bool(fixed.get("quick")))
         except KeyboardInterrupt:
             summarise(dict.fromkeys(runs.keys() - plan.noted("finished"), "it was interrupted"))
             raise

@@ -40,9 +40,8 @@ def write_summary(
 ) -> None:
     """Into `folder`, from the runs' folders in `out`."""
     made = [out / name for name in runs if name not in failures]
-    outcomes = pd.DataFrame(
-        {"folder": [*runs], "error": [failures.get(n, "") for n in runs]}, [*runs]
-    )
+    errors = [failures.get(name, "") for name in runs]
+    outcomes = pd.DataFrame({"folder": [*runs], "error": errors}, [*runs])
     write_table(folder / "runs.csv", _with_values(outcomes, runs))
     blocks = [
         "# " + markdown.escape(f"{notebook}, by {', '.join(next(iter(runs.values())))}"),
@@ -75,36 +74,26 @@ def write_summary(
                 write_bytes(folder / f"{stem}.{ending}", content)
         rows["measured"] = list(map(describe_interval, rows.measured, rows.low, rows.high))
         shown = _with_values(rows[["measured", "n_seeds", "verdict", "rule"]], runs)
-        blocks += [
-            f"### {markdown.escape(id)}",
-            f"![{stem}.png]({stem}.png)",
-            markdown.table(shown),
-        ]
+        heading, picture = f"### {markdown.escape(id)}", f"![{stem}.png]({stem}.png)"
+        blocks += [heading, picture, markdown.table(shown)]
     write_text(folder / "README.md", "\n\n".join(filter(None, blocks)) + "\n")
 
 
 def _gather(folders: list[Path], name: str) -> pd.DataFrame:
     """The runs' tables of this name, as text, indexed by run. A file of the user's is not read."""
-    tables = [
-        pd.read_csv(folder / name, dtype=str, keep_default_na=False).rename(
-            lambda _, f=folder: f.name
-        )
-        for folder in folders
-        if name in read_record(folder)
-    ]
-    table = pd.concat(tables) if tables else pd.DataFrame()
+    ours = [folder for folder in folders if name in read_record(folder)]
+    tables = {f.name: pd.read_csv(f / name, dtype=str, keep_default_na=False) for f in ours}
+    table = pd.concat(tables).droplevel(1) if tables else pd.DataFrame()
     # Without the apostrophe that keeps a spreadsheet from running a cell.
     return table.map(lambda cell: cell[1:] if inert(str(cell)[1:]) == cell != "" else cell)
 
 
 def _with_values(table: pd.DataFrame, runs: Points) -> pd.DataFrame:
     """The swept parameters in front, for a table that is indexed by run."""
-    values = {
-        f"param_{name}" if name in table else name: [
-            as_text(runs[run][name]) for run in table.index
-        ]
-        for name in next(iter(runs.values()))
-    }
+    values = {}
+    for name in next(iter(runs.values())):
+        column = f"param_{name}" if name in table else name
+        values[column] = [as_text(runs[run][name]) for run in table.index]
     return pd.concat([pd.DataFrame(values, dtype=object), table.reset_index(drop=True)], axis=1)
 
 
@@ -120,14 +109,10 @@ def plot_claim(rows: pd.DataFrame, runs: Points) -> Figure:
 
     figure = Figure(figsize=style.page_size(3.8 + 0.1 * len(set(series))))
     ax = figure.subplots()
-    for i, (label, some) in enumerate(
-        drawn.sort_values("x", kind="stable").groupby("series", sort=False)
-    ):
-        look: Any = {
-            "color": f"C{i % 6}",
-            "marker": "os^DvPX"[i % 7],
-            "ls": "-" if is_numeric else "",
-        }
+    by_series = drawn.sort_values("x", kind="stable").groupby("series", sort=False)
+    for i, (label, some) in enumerate(by_series):
+        look: Any = {"color": f"C{i % 6}", "marker": "os^DvPX"[i % 7]}
+        look["ls"] = "-" if is_numeric else ""
         (line,) = ax.plot(some.x, some.measured, lw=0.8, label=label and f" {label}", **look)
         bars = ax.vlines(some.x, some.low, some.high, line.get_color())
         for artist in (line, bars):  # a little apart, or bars would hide each other

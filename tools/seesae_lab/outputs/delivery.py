@@ -107,10 +107,8 @@ def read_record(folder: Path) -> dict[str, dict[str, str]]:
 
 def names_written(folder: Path, *authors: str) -> list[str]:
     """The files that these authors have in the folder, under the names that they got."""
-    record = read_record(folder)
-    return [
-        name for name in record if record[name]["author"] in authors and (folder / name).exists()
-    ]
+    names = (name for name, entry in read_record(folder).items() if entry["author"] in authors)
+    return [name for name in names if (folder / name).exists()]
 
 
 def files_in(folder: Path) -> dict[str, Path]:

@@ -31,10 +31,8 @@ class Paper:
         shown = {block.image: block.name for block in blocks if isinstance(block, Figure)}
         listed = [*appendix.summary(self.results), *appendix.listing(self.results, shown)]
 
-        starts = (
-            i for i, b in enumerate(blocks) if isinstance(b, Prose) and b.text.startswith(APPENDIX)
-        )
-        cut = next(starts, len(blocks))
+        starts = [isinstance(block, Prose) and block.text.startswith(APPENDIX) for block in blocks]
+        cut = starts.index(True) if any(starts) else len(blocks)
         self.blocks = blocks[:cut]
         self.further = [*(blocks[cut:] or [Prose(OPENING)]), *map(Prose, listed)]
         for part in filter(None, [self.blocks, self.further]):
@@ -61,10 +59,8 @@ class Paper:
         write_table(folder / document.CLAIMS, pd.DataFrame(rows, columns=COLUMNS))
         data = {"digest": self.digest, "forest": forest.columns(self.forest)}
         images = self._images()
-        for name, blocks in (
-            (document.PDF, self.blocks or self.further),
-            (document.APPENDIX_PDF, self.further),
-        ):
+        pdfs = {document.PDF: self.blocks or self.further, document.APPENDIX_PDF: self.further}
+        for name, blocks in pdfs.items():
             title = page.write(blocks[:1]).partition("\n")[0].lstrip("# ")
             look = {"title": title, "columns": 1 if blocks is self.further else 2}
             (folder / name).write_bytes(pdf.write(blocks, images, data | look))
@@ -73,11 +69,8 @@ class Paper:
             (folder / document.FOREST).write_bytes(pdf.draw_forest(self.forest))
 
     def _images(self) -> dict[str, Path]:
-        folders = self.results.folders.items()
-        found = ((name, path) for name, folder in folders for path in sorted(folder.path.iterdir()))
-        return {
-            f"{name}/{path.name}": path for name, path in found if path.suffix in (".png", ".pdf")
-        }
+        files = (p for each in self.results.folders.values() for p in sorted(each.path.iterdir()))
+        return {f"{p.parent.name}/{p.name}": p for p in files if p.suffix in (".png", ".pdf")}
 
     def _draft(self) -> list[Notice]:
         text = (

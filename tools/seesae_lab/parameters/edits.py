@@ -58,10 +58,8 @@ def setting_of(
         "quick size" if quick else "",
         f"not as in the paper: {', '.join(names)}" if names else "",
     ]
-    is_changed = any(
-        _changes_the_protocol(*item, parameters.original) for item in differing.items()
-    )
-    return "; ".join(filter(None, parts)), is_changed or quick or bool(names)
+    changes = (_changes_the_protocol(*item, parameters.original) for item in differing.items())
+    return "; ".join(filter(None, parts)), any(changes) or quick or bool(names)
 
 
 def _changes_the_protocol(name: str, value: Any, original: Original) -> bool:

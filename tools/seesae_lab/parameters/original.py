@@ -4,12 +4,11 @@ The parameters cell cannot say, since it is edited and saved. So whatever writes
 records also writes its parameters and conditions beside them.
 """
 
-import json
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
+from seesae.files import read_json
 from seesae_lab import paths
 from seesae_lab.parameters.cell import SHARED_KINDS, declared
 from seesae_lab.records import plans, storage
@@ -55,13 +54,13 @@ def _is_within(original: Collection[str], copy: Collection[str]) -> bool:
 
 
 def _read(name: str) -> Original:
-    notebook = _json(paths.NOTEBOOKS / f"{name}.ipynb")
+    notebook = read_json(paths.NOTEBOOKS / f"{name}.ipynb")
     cells = [c for c in notebook.get("cells", []) if "parameters" in c["metadata"].get("tags", [])]
     try:
         parameters = declared("".join(cells[0]["source"])) if cells else {}
     except SyntaxError:  # saved in the middle of an edit
         parameters = {}
-    paper = _json(plans.current().records() / name / FILE)
+    paper = read_json(plans.current().records() / name / FILE)
     metadata = notebook.get("metadata", {}).get("seesae", {})
     return Original(
         name,
@@ -73,10 +72,3 @@ def _read(name: str) -> Original:
         paper.get("conditions", {}),
         metadata.get("seconds", 0),
     )
-
-
-def _json(path: Path) -> dict[str, Any]:
-    try:
-        return json.loads(path.read_bytes())
-    except (OSError, ValueError):
-        return {}

@@ -36,11 +36,8 @@ def contents_of(thing: Any) -> tuple[Any, ...] | None:
         array = np.asarray(thing, order="C")
         if array.dtype.hasobject:
             return "objects", array.shape, array.tolist()
-        return (
-            str(array.dtype),
-            array.shape,
-            hashlib.sha256(array.ravel().view("u1").data).hexdigest(),
-        )
+        digest = hashlib.sha256(array.ravel().view("u1").data).hexdigest()
+        return str(array.dtype), array.shape, digest
     if kind is pd.DataFrame:
         columns = (_cells(column) for _, column in thing.items())
         return "table", thing.attrs, thing.index, thing.columns, *columns
@@ -132,7 +129,5 @@ def _matmul_precision(torch: Any) -> Any:
     try:
         return torch.get_float32_matmul_precision()
     except RuntimeError:  # it was set for each backend apart
-        return [
-            backend.matmul.fp32_precision
-            for backend in (torch.backends.cuda, torch.backends.mkldnn)
-        ]
+        backends = torch.backends.cuda, torch.backends.mkldnn
+        return [backend.matmul.fp32_precision for backend in backends]

@@ -12,7 +12,7 @@ from typing import Any
 
 from llvmlite.binding import get_host_cpu_name
 
-from seesae.files import write_text
+from seesae.files import read_json, write_text
 
 FILE = "environment.json"
 NUMERICAL = ("matplotlib", "numba", "numpy", "pandas", "scikit-learn", "scipy", "seaborn", "torch")
@@ -49,7 +49,4 @@ def write_environment(folder: Path, of_runs: Sequence[dict[str, Any]]) -> None:
 
 
 def read_environment(folder: Path) -> dict[str, Any]:
-    try:
-        return json.loads((folder / FILE).read_bytes())
-    except (OSError, ValueError):  # the folder's record names the damage
-        return {}
+    return read_json(folder / FILE)

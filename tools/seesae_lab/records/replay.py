@@ -218,9 +218,8 @@ class Sweep:
         account = f"Sweep of {self.name}: {plans.tally(len(environments), n_missing)}."
         if not self.fault:
             return account
-        self.plan.note(
-            remark=(remark := f"{self.name} is trained each time, since it {self.fault}.")
-        )
+        remark = f"{self.name} is trained each time, since it {self.fault}."
+        self.plan.note(remark=remark)
         return f"{account} {remark}"
 
 

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from seesae._messages import say_once
-from seesae.files import write_text
+from seesae.files import read_json, write_text
 
 VERSION = 1
 PARTS = "parts.json"
@@ -75,25 +75,17 @@ def read(folders: Iterable[Path]) -> Iterator[tuple[str, Run]]:
 
 
 def read_parts(folder: Path) -> dict[str, str]:
-    try:
-        return json.loads((folder / PARTS).read_bytes())
-    except (OSError, ValueError):
-        return {}
+    return read_json(folder / PARTS)
 
 
 def _lines(columns: tuple[str, ...], runs: Mapping[str, Run]) -> Iterator[list[Any]]:
-    yield [
-        *_HEADING,
-        *(name if re.match(r"\w", name) and name.isprintable() else repr(name) for name in columns),
-    ]
+    names = (n if re.match(r"\w", n) and n.isprintable() else repr(n) for n in columns)
+    yield [*_HEADING, *names]
     last = None
     for key, run in runs.items():
-        about = (
-            ""
-            if run.about == last
-            else json.dumps({"version": VERSION} | run.about, ensure_ascii=False)
-        )
-        first, last = [key, run.condition, len(run.rows), about], run.about
+        about = json.dumps({"version": VERSION} | run.about, ensure_ascii=False)
+        first = [key, run.condition, len(run.rows), "" if run.about == last else about]
+        last = run.about
         for row in run.rows or [{}]:
             yield [*first, *(_cell(row[name]) if name in row else "" for name in columns)]
             first = [""] * len(_HEADING)
@@ -110,10 +102,8 @@ def _runs(text: str) -> Iterator[tuple[str, Run]]:
                 say_once("Some records are of a newer seesae, so they are ignored.")
                 return
         if key:
-            cells = (
-                zip(columns, line[len(_HEADING) :], strict=True)
-                for line in lines[i : i + int(n_rows)]
-            )
+            own = lines[i : i + int(n_rows)]
+            cells = (zip(columns, line[len(_HEADING) :], strict=True) for line in own)
             rows = [{name: _value(cell) for name, cell in row if cell} for row in cells]
             yield key, Run(rows, about, condition)
 

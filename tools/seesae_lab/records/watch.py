@@ -186,9 +186,8 @@ def _is_housekeeping() -> bool:
             return True
         if frame.f_code is watched.__code__:
             return False
-        if is_users(module) or (
-            module.startswith(("seesae.", "seesae_apps.")) and is_followed(module)
-        ):
+        is_science = module.startswith(("seesae.", "seesae_apps.")) and is_followed(module)
+        if is_users(module) or is_science:
             return False
     return False
 
