@@ -100,3 +100,12 @@ def test_each_spoiling_is_named(shelf, tmp_path, capsys, machine):
     status, account = verify(out)
     assert "had reproduced, and now not reproduced" in account
     assert "line.csv: value differs" in account
+
+
+@pytest.mark.slow
+def test_notebooks_that_share_a_sweep_each_check_their_own_records(shelf, tmp_path, capsys):
+    shelf("sae_01_a", EXPERIMENT.replace("range(20)", "range(200)"))
+    shelf("sae_02_b", EXPERIMENT.replace("range(20)", "[-1]"))
+    assert main(["reproduce", "--out", str(out := tmp_path / "out")]) == 0
+    assert main(["verify", "--figures", str(out), "--sample", "1"]) == 0
+    assert "Trained 2 recorded runs again: 2 equal" in capsys.readouterr().out

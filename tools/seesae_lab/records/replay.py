@@ -68,7 +68,8 @@ class Sweep:
         """It passes on the runs' warnings, but for any that has the `expected` words."""
         pattern = f"*/*-{self.key.digest[:20]}"  # under any name, so that a notebook's copy replays
         folders = [f for store in self.plan.stores() for f in sorted(store.glob(pattern))]
-        runs = {} if self.fault else self._recorded(folders)
+        ours = [folder for folder in folders if folder.parent.name == self.notebook]
+        runs = {} if self.fault else self._recorded(dict.fromkeys([*ours, *folders]))
         if self.plan.carry and not self.fault:
             runs |= self._carried([i for i in range(len(self.grid)) if i not in runs])
         replayed, missing = list(runs.values()), [i for i in range(len(self.grid)) if i not in runs]
@@ -83,7 +84,7 @@ class Sweep:
         if self.plan.export and not self.fault:
             whole = {self.keys[i]: run for i, run in runs.items()}
             storage.write(Path(self.plan.export, self.folder), whole, self.key.parts)
-        n_checked = self._check(runs, folders) if self.plan.sample else 0
+        n_checked = self._check(runs, ours) if self.plan.sample else 0
         n_carried = sum("carried_from" in run.about for run in replayed)
         self.plan.note(replayed=len(replayed), trained=len(missing) + n_checked, carried=n_carried)
         table = table_of(self.grid, [run.rows for run in runs.values()])
