@@ -65,8 +65,8 @@ class Rule:
     def caveat(self, estimate: Estimate, seeds_needed: float) -> str:
         """Why there is no verdict, where that needs saying."""
         if self.quick and not self.is_question:
-            floor, ceiling = verdicts.ends_of(self.above, self.below)
-            if floor < estimate.value < ceiling:
+            by_value = verdicts.verdict(estimate.value, estimate.value, self.above, self.below)
+            if by_value == "reproduced":
                 return ""
             return "A quick run is too small to show this, or to count against it."
         if self.apply(estimate)[2] != "inconclusive":

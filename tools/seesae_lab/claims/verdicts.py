@@ -66,6 +66,9 @@ def p_value(estimate: Estimate, above: float | None, below: float | None) -> flo
 def survive_holm(p_values: Any, level: float = 0.05) -> np.ndarray:
     """Which tests stand, if the chance that any of them is false is held to `level`."""
     p = np.asarray(p_values, dtype=float)
-    ranks = np.argsort(p, kind="stable")
-    passes = p[ranks] <= level / np.arange(len(p), 0, -1)
-    return np.logical_and.accumulate(passes)[np.argsort(ranks)]
+    survive = np.zeros(len(p), dtype=bool)
+    for rank, i in enumerate(np.argsort(p, kind="stable")):
+        if p[i] > level / (len(p) - rank):
+            break
+        survive[i] = True
+    return survive

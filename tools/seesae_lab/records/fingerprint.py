@@ -19,8 +19,15 @@ from importlib import import_module
 from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
-from seesae_lab.records import foreign, syntax
-from seesae_lab.records.foreign import if_replaced, is_compiled, is_written, public_name
+from seesae_lab.records import syntax
+from seesae_lab.records.foreign import (
+    contents_of,
+    if_replaced,
+    is_compiled,
+    is_written,
+    public_name,
+    thinned,
+)
 from seesae_lab.records.packages import (
     OURS,
     home_of,
@@ -154,8 +161,7 @@ class _Reader:
         wraps = "__wrapped__" in getattr(thing, "__dict__", ())
         if wraps and not is_followed(type(thing).__module__):
             return self._wrapper(thing)
-        seen = thing if self.library else foreign.thinned(thing)
-        return foreign.contents_of(seen) or self._pickled(thing)
+        return contents_of(thing if self.library else thinned(thing)) or self._pickled(thing)
 
     def _module(self, module: ModuleType) -> tuple[Any, ...]:
         """All that it holds, where no attribute says which part is wanted."""

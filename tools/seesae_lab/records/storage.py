@@ -83,9 +83,10 @@ def _lines(columns: tuple[str, ...], runs: Mapping[str, Run]) -> Iterator[list[A
     yield [*_HEADING, *names]
     last = None
     for key, run in runs.items():
-        about = json.dumps({"version": VERSION} | run.about, ensure_ascii=False)
-        first = [key, run.condition, len(run.rows), "" if run.about == last else about]
-        last = run.about
+        about = ""
+        if run.about != last:
+            about = json.dumps({"version": VERSION} | run.about, ensure_ascii=False)
+        first, last = [key, run.condition, len(run.rows), about], run.about
         for row in run.rows or [{}]:
             yield [*first, *(_cell(row[name]) if name in row else "" for name in columns)]
             first = [""] * len(_HEADING)
